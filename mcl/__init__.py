@@ -1,0 +1,26 @@
+"""Few-shot learning from meta-components. This core knows no domain; `mcl_tasks` holds those."""
+
+from mcl.components import MetaComponents
+from mcl.encoders.base import MLP, Encoder
+from mcl.encoders.scope import Scope
+from mcl.engine import train
+from mcl.errors import UserError
+from mcl.evaluation import Score, evaluate
+from mcl.learners import METHODS
+from mcl.learners.base import HeadLearner, Learner
+from mcl.learners.conditioned import CAVIA, Concat, Pooled
+from mcl.learners.gradient import ANIL, MAML, MetaSGD
+from mcl.learners.l2ae import L2AE, L2AED
+from mcl.learners.mcl import AMCL, MCL
+from mcl.learners.metric import Cosine, Matching, ProtoNet, Relation
+from mcl.learners.ridge import AMCLRidge
+from mcl.protocol import Examples, Given, Spec, Tasks
+from mcl.random import TaskRandom
+from mcl.recipe import Recipe
+
+__all__ = [
+    "AMCL", "ANIL", "CAVIA", "L2AE", "L2AED", "MAML", "MCL", "METHODS", "MLP", "AMCLRidge", "Concat", "Cosine",
+    "Encoder", "Examples", "Given", "HeadLearner", "Learner", "Matching", "MetaComponents", "MetaSGD", "Pooled",
+    "ProtoNet", "Recipe", "Relation", "Scope", "Score", "Spec", "TaskRandom", "Tasks", "UserError", "evaluate",
+    "train",
+]  # fmt: skip

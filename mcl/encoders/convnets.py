@@ -1,0 +1,75 @@
+"""The papers' backbones: images [tasks, examples, height, width, channels] -> feature maps."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from mcl.encoders.base import Encoder
+from mcl.encoders.layers import ConvNorm, halve, per_image
+from mcl.encoders.scope import Scope
+
+
+class Conv4(Encoder):
+    """Four blocks of 3x3 convolution, BatchNorm, ReLU and 2x2 max-pooling (L2AE-D, section 3.3).
+
+    Dropout acts in the middle two blocks, before the pooling. A map under 4 pixels wide is not pooled, so
+    28-pixel images end as 3x3 maps, and 84-pixel images as 5x5.
+    """
+
+    def __init__(self, channels: int, width: int = 64) -> None:
+        super().__init__()
+        self.blocks = nn.ModuleList(ConvNorm(inputs, width) for inputs in (channels, width, width, width))
+
+    def forward(self, maps: Tensor, scope: Scope) -> Tensor:
+        for index, block in enumerate(self.blocks):
+            pool = maps.shape[2] >= 4
+            if scope.dropout and index in (1, 2):
+                maps = scope.drop(block, block(maps, scope))
+                maps = halve(maps) if pool else maps
+            else:
+                maps = block(maps, scope, pool=pool)
+            # ReLU commutes with dropout and max-pooling, and has a quarter of the work after them.
+            maps = F.relu(maps)
+        return maps
+
+
+class Residual(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(ConvNorm(width, outputs) for width in (inputs, outputs, outputs))
+        self.shortcut = ConvNorm(inputs, outputs, size=1)
+
+    def forward(self, maps: Tensor, scope: Scope) -> Tensor:
+        inner = self.layers[0](maps, scope)
+        for layer in self.layers[1:]:
+            inner = layer(F.leaky_relu(inner, 0.1), scope)
+        return F.leaky_relu(halve(inner + self.shortcut(maps, scope)), 0.1)
+
+
+class ResNet12(Encoder):
+    """Four residual blocks of 64, 160, 320 and 640 channels, with DropBlock after the last two."""
+
+    DROP_RATE, DROP_SIZE = 0.1, 5
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.blocks = nn.ModuleList(map(Residual, (channels, 64, 160, 320), (64, 160, 320, 640)))
+
+    def forward(self, maps: Tensor, scope: Scope) -> Tensor:
+        for index, block in enumerate(self.blocks):
+            maps = block(maps, scope)
+            if index in (1, 2):
+                maps = scope.drop(block, maps)
+            if index in (2, 3) and self.training:
+                maps = maps * self._drop_block(maps)
+        return maps
+
+    def _drop_block(self, maps: Tensor) -> Tensor:
+        """A mask with square holes (Ghiasi et al., 2018) that keeps each image's mean activation."""
+        side = maps.shape[2]
+        size = min(self.DROP_SIZE, side)
+        places = side - size + 1
+        corners = torch.rand(*maps.shape[:2], places, places, maps.shape[-1], device=maps.device)
+        corners = (corners < self.DROP_RATE * (side / size / places) ** 2).to(maps.dtype)
+        kept = 1 - per_image(lambda x: F.max_pool2d(F.pad(x, [size - 1] * 4), size, stride=1), corners)
+        return kept / kept.mean((2, 3, 4), keepdim=True)

@@ -1,0 +1,114 @@
+"""Convolutional layers on feature maps [tasks, examples, height, width, channels].
+
+Channels come last because that is the fast layout on CPUs and on tensor cores alike.
+"""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from mcl.encoders import winograd
+from mcl.encoders.scope import Scope
+
+
+def per_image(operation: Callable[[Tensor], Tensor], maps: Tensor) -> Tensor:
+    """Apply one of torch's [batch, channels, height, width] operations, with no copy."""
+    result = operation(maps.flatten(0, 1).permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+    return result.reshape(*maps.shape[:2], *result.shape[1:])
+
+
+def halve(maps: Tensor) -> Tensor:
+    return per_image(lambda images: F.max_pool2d(images, 2), maps)
+
+
+def per_channel(values: Tensor) -> Tensor:
+    """[channels] or [tasks, channels], shaped to broadcast over feature maps."""
+    return values.reshape(-1, 1, 1, 1, values.shape[-1])
+
+
+def convolve(maps: Tensor, weight: Tensor) -> Tensor:
+    """A convolution that keeps the maps' size. The weight is [out, in, k, k], or that for each task."""
+    padding = weight.shape[-1] // 2
+    if weight.dim() == 5:
+        tasks = len(weight)
+        side_by_side = maps.movedim(0, 3).flatten(3)[None]
+        result = per_image(lambda x: F.conv2d(x, weight.flatten(0, 1), None, 1, padding, 1, tasks), side_by_side)
+        return result[0].reshape(*result.shape[1:4], tasks, -1).movedim(3, 0)
+    # With few channels, Winograd's transforms cost more in memory traffic than they save in products.
+    if padding == 1 and weight.shape[1] >= 128 and maps.is_cpu and not torch.is_autocast_enabled("cpu"):
+        return winograd.convolve(maps.flatten(0, 1), weight).reshape(*maps.shape[:-1], -1)
+    return per_image(lambda images: F.conv2d(images, weight, padding=padding), maps)
+
+
+def output_statistics(maps: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and variance of `convolve(maps, weight)`, each [tasks, out], without making that tensor.
+
+    A convolution is linear in its input patches, so their mean and covariance settle the output's. With an
+    image's few channels the patches are much the smaller tensor, and need no gradient.
+    """
+    size = weight.shape[-1]
+    with torch.autocast(maps.device.type, enabled=False):
+        padded = F.pad(maps.movedim(-1, 1).to(weight.dtype), [size // 2] * 4)
+        patches = padded.unfold(3, size, 1).unfold(4, size, 1).permute(0, 2, 1, 5, 6, 3, 4).flatten(2, 4).flatten(3)
+        centre = patches.mean((1, 3))[..., None]
+        covariance = (patches @ patches.mT).mean(1) / patches.shape[3] - centre * centre.mT
+        kernels = weight.flatten(-3)
+        return (kernels @ centre)[..., 0], ((kernels @ covariance) * kernels).sum(-1).clamp(min=0)
+
+
+class ConvNorm(nn.Module):
+    """A convolution, BatchNorm and, if asked, 2x2 max-pooling. Each task keeps its statistics to itself."""
+
+    MOMENTUM, EPSILON = 0.1, 1e-5
+    running_mean: Tensor
+    running_variance: Tensor
+
+    def __init__(self, inputs: int, outputs: int, size: int = 3) -> None:
+        super().__init__()
+        self.kernel = nn.Parameter(nn.init.kaiming_uniform_(torch.empty(outputs, inputs, size, size), 5**0.5))
+        self.gain = nn.Parameter(torch.ones(outputs))
+        self.shift = nn.Parameter(torch.zeros(outputs))
+        self.register_buffer("running_mean", torch.zeros(outputs))
+        self.register_buffer("running_variance", torch.ones(outputs))
+
+    def forward(self, maps: Tensor, scope: Scope, *, pool: bool = False) -> Tensor:
+        if scope.norm == "frozen" and not self.training:
+            mean, variance = self.running_mean, self.running_variance
+        elif self in scope.statistics:
+            mean, variance = scope.statistics[self]
+        elif maps.shape[-1] <= 3:
+            mean, variance = self._note(scope, *output_statistics(maps, self.kernel))
+        elif scope.norm == "support":
+            variance, mean = torch.var_mean(convolve(maps, self.kernel).to(self.gain), (1, 2, 3), correction=0)
+            mean, variance = self._note(scope, mean, variance)
+        else:
+            maps = self._normalised(convolve(maps, self.kernel), scope)
+            return halve(maps) if pool else maps
+        # With the statistics known, pooling can go first and leave a quarter of the maps to scale. A negative
+        # gain would turn the maximum into the minimum, so its sign moves into the kernel.
+        sign = torch.ones_like(self.gain).copysign(self.gain.detach())
+        scale = self.gain * (variance + self.EPSILON).rsqrt()
+        maps = convolve(maps, self.kernel * sign[..., None, None, None])
+        maps = halve(maps) if pool else maps
+        return torch.addcmul(per_channel(self.shift - mean * scale).to(maps), maps, per_channel(scale * sign).to(maps))
+
+    def _normalised(self, maps: Tensor, scope: Scope) -> Tensor:
+        """One call of the fused kernel serves all tasks, with each task's channels as further channels."""
+        tasks, count = len(maps), maps.shape[1:4].numel()
+        side_by_side = maps.movedim(0, 3).contiguous()
+        images = side_by_side.flatten(3).permute(0, 3, 1, 2)
+        gain, shift = (each.expand(tasks, -1).flatten() for each in (self.gain, self.shift))
+        mean, variance = torch.zeros_like(gain), torch.ones_like(gain)
+        result = torch.batch_norm(images, gain, shift, mean, variance, True, 1.0, self.EPSILON, True)
+        self._note(scope, mean.view(tasks, -1), variance.view(tasks, -1) * (1 - 1 / count))
+        return result.permute(0, 2, 3, 1).reshape(side_by_side.shape).movedim(3, 0)
+
+    def _note(self, scope: Scope, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
+        if scope.norm == "support":
+            scope.statistics[self] = mean, variance
+        if self.training:
+            self.running_mean.lerp_(mean.detach().mean(0), self.MOMENTUM)
+            self.running_variance.lerp_(variance.detach().mean(0), self.MOMENTUM)
+        return mean, variance

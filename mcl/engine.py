@@ -1,0 +1,185 @@
+"""The one training loop, for every method and domain."""
+
+import math
+import time
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from mcl import distributed
+from mcl.errors import UserError
+from mcl.evaluation import measure, on_device
+from mcl.hardware import pick_device
+from mcl.learners.base import Learner
+from mcl.optimizers import make_optimizer
+from mcl.progress import console, progress
+from mcl.protocol import Tasks
+from mcl.random import TaskRandom, seeded
+from mcl.recipe import Recipe
+from mcl.runs import Run, State, describe
+
+CHECKPOINT_SECONDS = 20
+
+
+def train(
+    learner: Learner,
+    tasks: Tasks,
+    recipe: Recipe | None = None,
+    *,
+    steps: int | None = None,
+    out: str | Path | None = None,
+    resume: bool = False,
+    device: str = "auto",
+) -> list[dict[str, float]]:
+    """Meta-train, and leave the learner in eval mode with the weights that did best on validation.
+
+    `recipe` defaults to the tasks' own, with the learner's seed. `out` is a new run folder or, with
+    `resume`, one to go on in. Returns one row of figures per validation.
+    """
+    recipe = recipe or replace(tasks.recipe, seed=learner.seed)
+    recipe = recipe if steps is None else replace(recipe, steps=steps)
+    if recipe.batch < distributed.world_size():
+        raise UserError(
+            f"A batch of {recipe.batch} tasks cannot keep {distributed.world_size()} processes busy. "
+            "Raise 'batch', or start fewer processes."
+        )
+    learner.to(pick_device(device))
+    distributed.join(learner.device)
+    run = Run(out) if out is not None and distributed.rank() == 0 else None
+    with closing(tasks), ExitStack() as stack:
+        if run and not resume:
+            run.check_unused()
+        trainer = Trainer(learner, tasks, recipe, run)
+        if run:
+            stack.enter_context(run.held())
+            if resume and run.config_file.exists():
+                _check_same(run, learner, recipe)
+            else:
+                run.create(describe(learner, tasks, recipe))
+        trainer.restore(distributed.from_first(lambda: _saved_state(run, recipe)))
+        try:
+            trainer.run_to_end()
+        finally:
+            learner.load_state_dict(trainer.state.best or learner.state_dict())
+            learner.eval()
+    return trainer.state.history
+
+
+def _check_same(run: Run, learner: Learner, recipe: Recipe) -> None:
+    stored = run.config["learner"] | run.config["recipe"]
+    for name, value in ({"method": learner.method} | learner.settings | recipe.settings).items():
+        if stored.get(name, value) != value:
+            raise UserError(
+                f"{run.folder} was started with {name} = {stored[name]!r}, not {value!r}. "
+                "Resume with the same settings, or choose another folder."
+            )
+
+
+def _saved_state(run: Run | None, recipe: Recipe) -> State:
+    if run and run.trained:
+        return State(recipe.steps, best=run.best_weights(), history=run.history)
+    return run.load() if run else State()
+
+
+class Trainer:
+    """Steps, validations and checkpoints. Only the process that writes has a `run`."""
+
+    def __init__(self, learner: Learner, tasks: Tasks, recipe: Recipe, run: Run | None = None) -> None:
+        self.learner, self.tasks, self.recipe, self.run = learner.train(), tasks, recipe, run
+        self.source = tasks.prepared(learner, "train")
+        self.optimizer = make_optimizer(learner, recipe)
+        self.weights = [weight for group in self.optimizer.param_groups for weight in group["params"]]
+        self.device = learner.device
+        self.state = State()
+
+    def run_to_end(self) -> None:
+        state, recipe = self.state, self.recipe
+        if not state.history:
+            self.validate({})
+        saved = time.monotonic()
+        with progress("Training", recipe.steps, state.step) as advance:
+            while state.step < recipe.steps:
+                loss = self.step(state.step)
+                state.step += 1
+                due = recipe.validates_after(state.step)
+                # Reading a GPU's loss makes the host wait, so that is not done at every step.
+                if due or self.device.type == "cpu" or state.step % 25 == 0:
+                    self.check(loss)
+                    if due:
+                        self.validate({"loss": loss.item()})
+                    if self.run and (due or time.monotonic() - saved > CHECKPOINT_SECONDS):
+                        self.run.save(self.snapshot())
+                        saved = time.monotonic()
+                advance(1)
+        if self.run:
+            self.run.finish(state)
+
+    def step(self, step: int) -> Tensor:
+        """Train on one batch of tasks, and return the last loss."""
+        learner, tasks, recipe, device = self.learner, self.source, self.recipe, self.device
+        for group in self.optimizer.param_groups:
+            group["lr"] = recipe.rate * group["scale"] * recipe.rate_factor(step)
+        rng = TaskRandom(distributed.share(recipe.batch), split="train", seed=recipe.seed, step=step)
+        with seeded(int(rng.integers()[0]), device):
+            episode = tasks.sample(rng)
+            support = episode.support(on_device(learner.prior, device)).to(device)
+            predictor = learner(support)
+            query = episode.query(on_device(predictor, device)).to(device)
+            for update in range(recipe.epochs * recipe.minibatches):
+                if update:
+                    predictor = learner(support)
+                part = query.part(update % recipe.minibatches, recipe.minibatches)
+                loss = self.update(tasks.objective(predictor(part.x), part).mean() + learner.penalty(), len(rng))
+        return loss
+
+    def update(self, loss: Tensor, tasks: int) -> Tensor:
+        self.optimizer.zero_grad()
+        loss.backward()
+        loss = loss.detach()
+        if distributed.world_size() > 1:
+            gradients = [weight.grad for weight in self.weights if weight.grad is not None]
+            statistics = [tensor for name, tensor in self.learner.named_buffers() if "running" in name]
+            distributed.average([loss, *gradients, *statistics], tasks / self.recipe.batch)
+        if self.recipe.clip:
+            torch.nn.utils.clip_grad_norm_(self.weights, self.recipe.clip, foreach=True)
+        self.optimizer.step()
+        return loss
+
+    def check(self, loss: Tensor) -> None:
+        if not math.isfinite(loss + torch.nn.utils.get_total_norm(self.weights, foreach=True).detach()):
+            kept = f" The best weights so far are kept in {self.run.model_file}." if self.run else ""
+            raise UserError(
+                f"Training diverged by step {self.state.step}: the loss or a weight is no longer finite.{kept} "
+                f"Start again with a lower 'rate' than {self.recipe.rate:g}, or a lower 'step_size'."
+            )
+
+    def validate(self, row: dict[str, float]) -> None:
+        state, metric = self.state, self.tasks.metric
+        score = measure(self.learner, self.tasks, self.recipe.validation_episodes, 0, "val")
+        sign = 1 if self.tasks.higher_is_better else -1
+        earlier = [sign * row[metric] for row in state.history if math.isfinite(row[metric])]
+        if not state.best or sign * score.mean > max(earlier, default=-math.inf):
+            state.best = {name: tensor.clone().cpu() for name, tensor in self.learner.state_dict().items()}
+        beside = {name: other.mean for name, other in score.beside.items()}
+        state.history.append({"step": state.step, **row, metric: score.mean, "ci95": score.ci95, **beside})
+        console.print(f"Step {state.step}: validation {score}")
+        if self.run and not state.step:
+            self.run.save(self.snapshot())
+
+    def snapshot(self) -> State:
+        slots = self.optimizer.state_dict()["state"]
+        optimizer = {f"{index}/{name}": tensor for index, slot in slots.items() for name, tensor in slot.items()}
+        return replace(self.state, current=self.learner.state_dict(), optimizer=optimizer)
+
+    def restore(self, state: State) -> None:
+        self.state = replace(state, current={}, optimizer={})
+        if state.current:
+            self.learner.load_state_dict(state.current)
+            slots: dict[int, dict[str, Tensor]] = {}
+            for key, tensor in state.optimizer.items():
+                index, name = key.split("/")
+                slots.setdefault(int(index), {})[name] = tensor
+            self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": slots})

@@ -1,0 +1,38 @@
+"""Devices, precision and memory."""
+
+import ctypes
+import platform
+
+import torch
+
+from mcl.distributed import local_rank
+from mcl.errors import UserError
+
+
+def pick_device(name: str) -> torch.device:
+    """A device that works here. "auto" is this process's GPU if there is one, else the CPU."""
+    if name in ("auto", "cuda") and torch.cuda.is_available():
+        return torch.device("cuda", local_rank())
+    try:
+        return torch.zeros(1, device="cpu" if name == "auto" else name).add(1).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        reason = str(error).splitlines()[0]
+        raise UserError(f"Device '{name}' does not work here ({reason}). Use --device auto or cpu.") from None
+
+
+def has_fast_bf16(device: torch.device) -> bool:
+    """Without instructions for it, bf16 is emulated and far slower than fp32."""
+    if device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse large blocks. By default each feature map is new memory, zeroed page by page.
+
+    This changes the whole process, so the command line calls it and the library does not.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        for option in (trim_threshold, mmap_threshold):
+            ctypes.CDLL(None).mallopt(option, 2**30)

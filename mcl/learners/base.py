@@ -1,0 +1,84 @@
+"""What every method shares."""
+
+from abc import ABC, abstractmethod
+from dataclasses import KW_ONLY, dataclass, field
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from mcl.encoders.scope import Norm, Scope
+from mcl.errors import UserError
+from mcl.protocol import Examples, Kind, Predictor, Spec
+from mcl.random import seeded
+from mcl.settings import Configurable, Natural, Share
+
+
+@dataclass(eq=False, repr=False)
+class Learner(Configurable, nn.Module, ABC):
+    """Maps a support set to a predictor, and keeps no state of any task.
+
+    A method is a dataclass whose fields are its settings. The predictor that it returns reads
+    the learner's live weights, so copy the learner first if training goes on.
+    """
+
+    method: ClassVar[str]
+    kinds: ClassVar[tuple[Kind, ...]] = ("classes", "values", "actions")
+
+    spec: Spec = field(metadata={"setting": False})
+    _: KW_ONLY
+    norm: Norm = "frozen"
+    dropout: Share = 0.0
+    """The share of units that meta-level dropout drops while training."""
+    shared_mask: bool = True
+    seed: Natural = 0
+
+    def __post_init__(self) -> None:
+        nn.Module.__init__(self)
+        Configurable.__post_init__(self)
+        if self.spec.kind not in self.kinds:
+            raise UserError(f"'{self.method}' predicts {' or '.join(self.kinds)}, not {self.spec.kind}.")
+        with seeded(self.seed):
+            self.encoder = self.spec.encoder(self.extra_inputs)
+            self.build()
+
+    @property
+    def extra_inputs(self) -> int:
+        """How many inputs of its own the method appends to x."""
+        return 0
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    @abstractmethod
+    def build(self) -> None:
+        """Create the method's weights, beside `self.encoder`."""
+
+    @abstractmethod
+    def forward(self, support: Examples) -> Predictor: ...
+
+    def prior(self, x: Tensor) -> Tensor:
+        """The prediction before any support is seen. In RL it gathers the support, and zeros explore."""
+        return x.new_zeros(*x.shape[:2], self.spec.outputs)
+
+    def penalty(self) -> Tensor | float:
+        """What training adds to the query loss."""
+        return 0.0
+
+    def scope(self) -> Scope:
+        return Scope(self.norm, self.dropout if self.training else 0.0, self.shared_mask)
+
+
+@dataclass(eq=False, repr=False)
+class HeadLearner(Learner):
+    """A method that encodes every task alike, and fits only a head to the support's features."""
+
+    @abstractmethod
+    def fit(self, features: Tensor, support: Examples, scope: Scope) -> Predictor:
+        """The head for the support's features [tasks, examples, width]. It maps features to outputs."""
+
+    def forward(self, support: Examples) -> Predictor:
+        scope = self.scope()
+        head = self.fit(self.encoder(support.x, scope).flatten(2), support, scope)
+        return lambda x: head(self.encoder(x, scope).flatten(2))

@@ -1,0 +1,71 @@
+"""AMCL with the scores solved for exactly, which squared error allows. This goes beyond the paper."""
+
+from dataclasses import dataclass
+from math import log
+
+import torch
+from torch import Tensor, nn
+
+from mcl.encoders.scope import Scope
+from mcl.learners.mcl import MCL
+from mcl.protocol import Examples, Predictor
+from mcl.settings import Positive
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class AMCLRidge(MCL):
+    """The scores minimise the support's squared error plus a learned ridge toward MCL's scores.
+
+    That is the posterior mean when the scores have a Gaussian prior around MCL's, and the targets Gaussian
+    noise. If the tasks ask for two outputs per target, a mean and the log of a spread, then the second
+    gives each example's noise, and the predicted spread also holds the posterior's.
+    """
+
+    method = "amcl-ridge"
+    kinds = ("values",)
+
+    ridge: Positive = 0.01
+    """The starting ratio of the noise's variance to the prior's."""
+
+    def build(self) -> None:
+        super().build()
+        self.log_ridge = nn.Parameter(torch.tensor(log(self.ridge)))
+
+    def fit(self, features: Tensor, support: Examples, scope: Scope) -> Predictor:
+        start = self.scores(features, support)
+        targets = support.y.shape[-1]
+
+        def prior(features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+            """The basis [tasks, rows, components], and each row's prior mean and noise [tasks, rows, 1]."""
+            basis = self.basis(features).mT
+            mean, log_spread = (basis @ start[..., None]).tensor_split([targets], 2)
+            log_noise = self.log_ridge / 2 + (log_spread if log_spread.numel() else torch.zeros_like(mean))
+            # Nearly equal rows make the system below ill-conditioned.
+            return tuple(each.flatten(1, 2).double() for each in (basis[:, :, :targets], mean, log_noise.exp()))  # type: ignore[return-value]
+
+        basis, mean, noise = prior(features)
+        weight = support.mask.repeat_interleave(targets, 1)[..., None] / noise
+        rows, errors = basis * weight, (support.y.flatten(1)[..., None] - mean) * weight
+        gain = _gain(rows)
+        change = gain @ errors
+
+        def head(queries: Tensor) -> Tensor:
+            basis, mean, noise = prior(queries)
+            outputs = [mean + basis @ change]
+            if self.spec.outputs > targets:
+                variance = (basis * (basis - basis @ (gain @ rows))).sum(-1, keepdim=True)
+                outputs.append((variance.clamp(min=0) + noise.square()).log() / 2)
+            return torch.cat([each.view(*queries.shape[:2], -1) for each in outputs], -1).to(queries.dtype)
+
+        return head
+
+
+def _gain(rows: Tensor) -> Tensor:
+    """(R'R + I)^-1 R', which equals R'(RR' + I)^-1, by whichever system is smaller."""
+    identity = torch.eye(min(rows.shape[1:]), dtype=rows.dtype, device=rows.device)
+    gain: Tensor
+    if rows.shape[1] < rows.shape[2]:
+        gain = torch.linalg.solve_ex(rows @ rows.mT + identity, rows).result.mT
+    else:
+        gain = torch.linalg.solve_ex(rows.mT @ rows + identity, rows.mT).result
+    return gain

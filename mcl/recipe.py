@@ -1,0 +1,44 @@
+"""How a learner is trained and tested."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from mcl.settings import Configurable, Count, Natural, NonNegative, Positive
+
+
+@dataclass(kw_only=True)
+class Recipe(Configurable):
+    steps: Natural = 1000
+    batch: Count = 16
+    """Tasks per step, over all processes."""
+    minibatches: Count = 1
+    epochs: Count = 1
+    """A step makes `epochs` passes over its query sets, each in `minibatches` updates, as PPO does."""
+    optimizer: Literal["soap", "adam", "sgd"] = "soap"
+    rate: Positive = 5e-3
+    encoder_rate: NonNegative = 1.0
+    """The encoder's learning rate, as a multiple of `rate`."""
+    schedule: Literal["linear", "constant", "halving"] = "linear"
+    """"linear" warms up, then falls to zero; "halving" halves the rate every `halve_every` steps."""
+    halve_every: Count = 20_000
+    weight_decay: NonNegative = 0.0
+    clip: NonNegative = 1.0
+    """The largest norm of a gradient; 0 turns clipping off."""
+    validations: Count = 10
+    validation_episodes: Count = 500
+    episodes: Count = 1000
+    """Test tasks per draw."""
+    draws: Count = 1
+    seed: Natural = 0
+
+    def rate_factor(self, step: int) -> float:
+        """The share of `rate` in force at a step, counted from 0."""
+        if self.schedule == "halving":
+            return float(0.5 ** (step // self.halve_every))
+        if self.schedule == "linear":
+            return min((step + 1) / max(0.02 * self.steps, 10), 1 - step / self.steps)
+        return 1.0
+
+    def validates_after(self, steps: int) -> bool:
+        """Whether validation is due once this many steps are done. It always is after the last."""
+        return steps * self.validations % self.steps < self.validations

@@ -1,0 +1,123 @@
+"""The run folder. docs/formats.md describes its files."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from torch import Tensor
+
+from mcl import files
+from mcl.errors import UserError
+from mcl.learners.base import Learner
+from mcl.protocol import Tasks
+from mcl.recipe import Recipe
+
+FORMAT = 1
+
+
+@dataclass
+class State:
+    """All that training needs to go on. The tasks and dropout masks follow from the step."""
+
+    step: int = 0
+    current: dict[str, Tensor] = field(default_factory=dict)
+    best: dict[str, Tensor] = field(default_factory=dict)
+    optimizer: dict[str, Tensor] = field(default_factory=dict)
+    history: list[dict[str, float]] = field(default_factory=list)
+    """One row per validation."""
+
+
+def describe(learner: Learner, tasks: Tasks, recipe: Recipe) -> dict[str, Any]:
+    return {
+        "format": FORMAT,
+        "tasks": {"name": tasks.name, **tasks.settings},
+        "learner": {"method": learner.method, **learner.settings},
+        "recipe": recipe.settings,
+        "versions": {package: version(package) for package in ("mcl-toolkit", "torch", "numpy")},
+    }
+
+
+class Run:
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder)
+        self.config_file = self.folder / "config.json"
+        self.model_file = self.folder / "model.safetensors"
+        self.resume_file = self.folder / "resume.safetensors"
+        self.metrics_file = self.folder / "metrics.jsonl"
+        self.results_file = self.folder / "results.json"
+        self.plots = self.folder / "plots"
+
+    def check_unused(self) -> None:
+        if self.config_file.exists():
+            raise UserError(
+                f"{self.folder} already holds a run. Choose another --out, or go on with: mcl resume {self.folder}"
+            )
+        if self.folder.is_file() or any(self.folder.glob("[!.]*")):
+            raise UserError(f"{self.folder} is not an empty folder. Choose another --out.")
+
+    def create(self, config: dict[str, Any]) -> None:
+        self.check_unused()
+        files.write_json(self.config_file, config)
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Keep other trainers out. The system frees the lock when its process dies."""
+        lock = FileLock(self.folder / ".lock", blocking=False)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise UserError(f"Another process is training in {self.folder}. Wait for it, or stop it.") from None
+        try:
+            for leftover in self.folder.rglob(".partial-*"):
+                leftover.unlink()
+            yield
+        finally:
+            lock.release()
+
+    @property
+    def config(self) -> dict[str, Any]:
+        if not self.config_file.is_file():
+            raise UserError(f"{self.folder} is not a run: it has no config.json. Give a training command's --out.")
+        config = files.read_json(self.config_file)
+        files.check_format(config.get("format"), FORMAT, self.config_file)
+        if not all(isinstance(config.get(part), dict) for part in ("tasks", "learner", "recipe")):
+            raise UserError(f"{self.config_file} lacks a run's settings. Give a training command's --out.")
+        return config
+
+    @property
+    def trained(self) -> bool:
+        return self.model_file.exists() and not self.resume_file.exists()
+
+    @property
+    def history(self) -> list[dict[str, float]]:
+        lines = self.metrics_file.read_text(encoding="utf-8").splitlines() if self.metrics_file.exists() else []
+        return [json.loads(line) for line in lines]
+
+    def best_weights(self) -> dict[str, Tensor]:
+        if not self.model_file.exists():
+            raise UserError(f"{self.folder} has no weights yet. Go on with: mcl resume {self.folder}")
+        return files.read_tensors(self.model_file)[0]
+
+    def save(self, state: State) -> None:
+        """The resume file goes first and holds everything, so a kill between the writes loses nothing."""
+        parts = {"current": state.current, "best": state.best, "optimizer": state.optimizer}
+        tensors = {f"{part}/{name}": tensor for part, named in parts.items() for name, tensor in named.items()}
+        files.write_tensors(self.resume_file, tensors, {"step": state.step, "history": state.history})
+        files.write_tensors(self.model_file, state.best)
+        files.write_text(self.metrics_file, "".join(json.dumps(row) + "\n" for row in state.history))
+
+    def load(self) -> State:
+        if not self.resume_file.exists():
+            return State()
+        tensors, notes = files.read_tensors(self.resume_file)
+        current, best, optimizer = (files.under(f"{part}/", tensors) for part in ("current", "best", "optimizer"))
+        return State(notes["step"], current, best, optimizer, notes["history"])
+
+    def finish(self, state: State) -> None:
+        self.save(state)
+        self.resume_file.unlink()

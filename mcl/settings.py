@@ -1,0 +1,51 @@
+"""Settings are the fields of a dataclass: checked on creation, and stored with a run."""
+
+from dataclasses import dataclass, fields
+from functools import cache
+from typing import Annotated, Any, get_type_hints
+
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic_core import to_jsonable_python
+
+from mcl.errors import UserError
+
+Count = Annotated[int, Field(ge=1)]
+Natural = Annotated[int, Field(ge=0, lt=2**63)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+
+# A run holds no code. This marks where an object of the user's own stood.
+OWN_OBJECT = "<own object>"
+
+
+@cache
+def _checkers(cls: type) -> dict[str, TypeAdapter[Any]]:
+    hints = get_type_hints(cls, include_extras=True)
+    config = ConfigDict(arbitrary_types_allowed=True)
+    return {name: TypeAdapter(hints[name], config=config) for name in setting_names(cls)}
+
+
+def setting_names(cls: type) -> list[str]:
+    return [each.name for each in fields(cls) if each.metadata.get("setting", True)]
+
+
+@dataclass(eq=False, repr=False)
+class Configurable:
+    """Base of the learners, the task families and the recipe."""
+
+    def __post_init__(self) -> None:
+        cls: type = type(self)
+        for name, checker in _checkers(cls).items():
+            value = getattr(self, name)
+            try:
+                setattr(self, name, checker.validate_python(value))
+            except ValidationError as error:
+                expected = error.errors()[0]["msg"].replace("Input should", "it should", 1)
+                raise UserError(f"'{name}' is {value!r}, but {expected}. Set another value.") from None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The settings as JSON values."""
+        values = {name: getattr(self, name) for name in setting_names(type(self))}
+        return dict(to_jsonable_python(values, fallback=lambda _: OWN_OBJECT))
