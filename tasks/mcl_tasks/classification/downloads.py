@@ -1,0 +1,52 @@
+"""Fetching a data set. Its folder appears whole, or not at all."""
+
+import shutil
+import tarfile
+import tempfile
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from filelock import FileLock
+
+from mcl import UserError
+from mcl.progress import console
+from mcl_tasks.classification.pickles import read_pickle
+
+
+def download(sources: Mapping[str, str | None], folder: Path) -> None:
+    """Fetch and unpack `sources` (address -> MD5). A pickle with no published MD5 must load whole."""
+    import pooch
+
+    pooch.get_logger().setLevel("ERROR")
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_name(f".{folder.name}.lock")):
+        if folder.exists() and any(folder.iterdir()):
+            return
+        with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".partial-") as temporary:
+            staged = Path(temporary) / folder.name
+            for address, md5 in sources.items():
+                name = address.rpartition("/")[2]
+                console.print(f"Downloading {address}")
+                try:
+                    downloader = pooch.HTTPDownloader(progressbar=console.is_terminal)
+                    file = pooch.retrieve(address, md5 and f"md5:{md5}", name, temporary, downloader=downloader)
+                    _unpack(Path(file), staged)
+                except (OSError, ValueError, tarfile.TarError, zipfile.BadZipFile) as error:
+                    reason = "no connection" if "Max retries" in str(error) else error
+                    raise UserError(
+                        f"Could not download {address}: {reason}\nNothing was kept. Try again, or put a copy "
+                        f"in {folder}, or give --data-dir a folder that holds '{folder.name}'."
+                    ) from None
+            staged.replace(folder)
+
+
+def _unpack(file: Path, folder: Path) -> None:
+    folder.mkdir(exist_ok=True)
+    if file.suffix == ".pkl":
+        read_pickle(file)
+        file.replace(folder / file.name)
+    elif file.suffix == ".zip":
+        shutil.unpack_archive(file, folder)  # This passes over names that lead outside the folder.
+    else:
+        shutil.unpack_archive(file, folder, filter="data")

@@ -1,0 +1,84 @@
+"""From 8-bit pixels to features, around any backbone."""
+
+from hashlib import sha256
+from typing import Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from mcl import Encoder, Scope
+from mcl.encoders.layers import per_image
+from mcl.hardware import has_fast_bf16
+from mcl.sets import set_means
+from mcl_tasks.classification.hub import IMAGENET_MEAN, IMAGENET_STD, HubEncoder
+
+
+class ChannelsFirst(nn.Module):
+    """Shows an ordinary torch module its images, and takes its feature maps, as [batch, channels, ...]."""
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, images: Tensor) -> Tensor:
+        features: Tensor = self.module(images.permute(0, 3, 1, 2))
+        return features.movedim(1, -1)
+
+
+class ImageEncoder(Encoder):
+    """Takes pixels (uint8), or what `embed` made of them earlier (floats), so that an image is embedded once."""
+
+    whitening: Tensor | None
+
+    def __init__(self, backbone: Encoder, *, grid: int | None, frozen: bool, whiten: int, bf16: bool) -> None:
+        """`grid` pools feature maps to that side. `whiten` is the count of features to whiten, or 0."""
+        super().__init__()
+        self.backbone, self.grid, self.frozen, self.bf16 = backbone, grid, frozen, bf16
+        if frozen:
+            backbone.requires_grad_(False).eval()
+        hub = backbone.model if isinstance(backbone, HubEncoder) else None
+        self.mean, self.std = (hub.mean, hub.std) if hub else (IMAGENET_MEAN, IMAGENET_STD)
+        self.register_buffer("whitening", torch.eye(whiten) if whiten else None)
+
+    def train(self, mode: bool = True) -> Self:
+        self.training = mode
+        self.backbone.train(mode and not self.frozen)
+        return self
+
+    def identity(self, device: torch.device) -> str:
+        """Equal for two frozen encoders only if their `embed` is."""
+        model = getattr(self.backbone, "model", self.backbone)
+        digest = sha256(repr((model, self.grid, self.bf16 and has_fast_bf16(device))).encode())
+        for tensor in self.backbone.state_dict().values():
+            digest.update(tensor.cpu().numpy().tobytes())
+        return digest.hexdigest()
+
+    def embed(self, pixels: Tensor, scope: Scope) -> Tensor:
+        images = pixels / 255
+        if pixels.shape[-1] == 3:
+            images = (images - images.new_tensor(self.mean)) / images.new_tensor(self.std)
+        bf16 = self.bf16 and (self.training or self.frozen) and has_fast_bf16(pixels.device)
+        with torch.autocast(pixels.device.type, torch.bfloat16, enabled=bf16):
+            features = self.backbone(images, Scope() if self.frozen else scope).float()
+        if self.grid and features.dim() == 5:
+            features = per_image(lambda maps: F.adaptive_avg_pool2d(maps, self.grid or 1), features)
+        return features
+
+    def forward(self, x: Tensor, scope: Scope) -> Tensor:
+        features = self.embed(x, scope) if x.dtype == torch.uint8 else x
+        if self.whitening is not None:
+            features = (features.flatten(2) @ self.whitening).view(features.shape)
+        return scope.drop(self, features) if self.frozen else features
+
+    def fit_whitening(self, features: Tensor, labels: Tensor) -> None:
+        """Damp the directions in which images of one class differ, such as pose and background.
+
+        The within-class covariance is shrunk halfway toward a multiple of the identity.
+        """
+        assert self.whitening is not None
+        features = features.flatten(1).double()
+        members = labels == torch.arange(int(labels.max()) + 1)[:, None]
+        residuals = features - set_means(features, members)[labels]
+        variances, directions = torch.linalg.eigh(residuals.T @ residuals)
+        self.whitening.copy_(directions * (variances / variances.mean() + 1).rsqrt() @ directions.T)

@@ -1,0 +1,55 @@
+"""N-way K-shot episodes over the rows of one split."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from mcl import Examples, Given, TaskRandom
+from mcl_tasks.classification.cache import Rows
+
+
+def cross_entropy(logits: Tensor, examples: Examples) -> Tensor:
+    return -examples.mean((logits.log_softmax(-1) * examples.y).sum(-1))
+
+
+def accuracy(logits: Tensor, examples: Examples) -> Tensor:
+    return examples.mean(examples.y.gather(-1, logits.argmax(-1, keepdim=True))[..., 0])
+
+
+def draw_rows(rows: Rows, rng: TaskRandom, ways: int, each: int) -> Tensor:
+    """`each` different rows of `ways` different classes: [tasks, ways, each]."""
+    classes = rng.distinct(ways, below=torch.full((len(rng),), len(rows.names)))
+    return rows.order[rows.starts[classes][..., None] + rng.distinct(each, below=rows.counts[classes])]
+
+
+def episode(chosen: Tensor, shots: int, take: Callable[[Tensor], Tensor]) -> Given:
+    """The episode in which each class's first `shots` rows of `chosen` are the support."""
+
+    def examples(rows: Tensor) -> Examples:
+        tasks, ways, each = rows.shape
+        x = take(rows.flatten()).unflatten(0, (tasks, ways * each))
+        return Examples.unpadded(x, torch.eye(ways, device=x.device).repeat_interleave(each, 0).expand(tasks, -1, -1))
+
+    return Given(examples(chosen[..., :shots]), examples(chosen[..., shots:]))
+
+
+@dataclass
+class EmbeddedOnce:
+    """Rows' features, each computed when an episode first asks for it."""
+
+    pixels: Tensor
+    embed: Callable[[Tensor], Tensor]
+    features: Tensor
+    images_at_once: int
+
+    def __post_init__(self) -> None:
+        self.missing = torch.ones(len(self.pixels), dtype=torch.bool)
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        needed = rows[self.missing[rows]].unique()
+        for part in needed.split(self.images_at_once) if len(needed) else ():
+            self.features[part] = self.embed(self.pixels[part].to(self.features.device))
+        self.missing[needed] = False
+        return self.features.index_select(0, rows.to(self.features.device))

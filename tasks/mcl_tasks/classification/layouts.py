@@ -1,0 +1,159 @@
+"""The ways in which image data sets lie on disk. Each reader returns None if its layout is not there."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from unicodedata import normalize
+
+import numpy as np
+from PIL import Image
+
+from mcl import UserError
+from mcl.random import SPLITS, Split
+from mcl_tasks.classification.pickles import as_text, read_pickle
+from mcl_tasks.classification.reading import Picture, image_files, read_image, visible
+
+Classes = dict[Split, list[str]]
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    label: str
+    picture: Picture
+    box: tuple[float, ...] | None = None
+    """Left, top, width and height of the part to keep."""
+
+    def read(self) -> Image.Image:
+        image = read_image(self.picture)
+        if not self.box:
+            return image
+        left, top, width, height = self.box
+        return image.crop((max(left, 0), max(top, 0), min(left + width, image.width), min(top + height, image.height)))
+
+
+@dataclass(frozen=True)
+class Layout:
+    files: list[Path]
+    """What the images come from. The cache is rebuilt when one of these changes."""
+    entries: Callable[[Split], Iterable[Entry]]
+    """At least the images of a split's classes."""
+    classes: Classes | None = None
+    """The layout's own split, if it has one."""
+
+    @staticmethod
+    def of_files(entries: list[Entry], classes: Classes | None = None, lists: Iterable[Path] = ()) -> "Layout":
+        paths = [entry.picture for entry in entries if isinstance(entry.picture, Path)]
+        return Layout([*paths, *lists], lambda split: entries, classes)
+
+
+def labelled_files(root: Path) -> list[Entry]:
+    """Every image below a subfolder of `root`, labelled with that subfolder's name."""
+    # macOS spells accents in file names as separate characters, which look alike but compare unequal.
+    folders = [folder for folder in visible(root) if folder.is_dir()]
+    return [Entry(normalize("NFC", folder.name), path) for folder in folders for path in image_files(folder)]
+
+
+def class_folders(root: Path) -> Layout | None:
+    """One folder per class, in `root` or in its train, val and test folders."""
+    named = {path.name.lower().replace("validation", "val").replace("valid", "val"): path for path in visible(root)}
+    if not {"train", "test"} <= named.keys():
+        entries = labelled_files(root)
+        return Layout.of_files(entries) if entries else None
+    parts = {split: labelled_files(named[split]) if split in named else [] for split in SPLITS}
+    classes = {split: sorted({entry.label for entry in part}) for split, part in parts.items()}
+    return Layout.of_files([entry for part in parts.values() for entry in part], classes)
+
+
+def nested_folders(root: Path, depth: int = 1) -> Layout | None:
+    """Images at any depth, labelled with the last `depth` folders of their path."""
+    entries = [Entry("/".join(path.parts[-depth - 1 : -1]), path) for path in image_files(root)]
+    return Layout.of_files(entries) if entries else None
+
+
+def csv_lists(root: Path) -> Layout | None:
+    """A flat images folder with train.csv, val.csv and test.csv, as FEAT keeps its data."""
+    lists = {
+        split: path
+        for split in SPLITS
+        for path in (root / f"{split}.csv", root / "split" / f"{split}.csv")
+        if path.exists()
+    }
+    if len(lists) < len(SPLITS) or not (root / "images").is_dir():
+        return None
+    from mcl_tasks.tables import Sheet  # pandas takes a while to import, and only this layout needs it.
+
+    entries: list[Entry] = []
+    classes: Classes = {}
+    for split, path in lists.items():
+        sheet = Sheet.read(path, ["filename", "label"])
+        names, labels = sheet.text("filename"), sheet.text("label")
+        entries += [Entry(label, root / "images" / name) for name, label in zip(names, labels, strict=True)]
+        classes[split] = sorted(set(labels))
+    return Layout.of_files(entries, classes, lists.values())
+
+
+def cub_release(root: Path) -> Layout | None:
+    """CUB-200-2011 as released. Each photo is cropped to its bounding box, as in the MCL paper."""
+    root = root / "CUB_200_2011" if (root / "CUB_200_2011").is_dir() else root
+    lists = root / "images.txt", root / "bounding_boxes.txt"
+    if not all(path.exists() for path in lists):
+        return None
+    try:
+        names, boxes = (
+            dict(line.split(maxsplit=1) for line in path.read_text().splitlines() if line) for path in lists
+        )
+        entries = [
+            Entry(name.split("/")[0], root / "images" / name, tuple(map(float, boxes[number].split())))
+            for number, name in names.items()
+        ]
+    except (KeyError, ValueError):
+        raise UserError(f"{lists[0]} and {lists[1].name} do not match line by line. Unpack them again.") from None
+    return Layout.of_files([entry for entry in entries if Path(str(entry.picture)).exists()], lists=lists)
+
+
+def cifar_release(root: Path) -> Layout | None:
+    root = root / "cifar-100-python" if (root / "cifar-100-python").is_dir() else root
+    meta, *parts = files = [root / name for name in ("meta", "train", "test")]
+
+    def entries(split: Split) -> Iterator[Entry]:
+        names = read_pickle(meta)["fine_label_names"]
+        for part in map(read_pickle, parts):
+            images = part["data"].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
+            yield from (
+                Entry(as_text(names[label]), image) for label, image in zip(part["fine_labels"], images, strict=True)
+            )
+
+    return Layout(files, entries) if all(path.is_file() for path in files) else None
+
+
+MINI_PICKLES = {split: f"mini-imagenet-cache-{split.replace('val', 'validation')}.pkl" for split in SPLITS}
+TIERED_PICKLES = {
+    split: (f"tiered-imagenet-{split}_images_png.pkl", f"tiered-imagenet-{split}_labels.pkl") for split in SPLITS
+}
+
+
+def mini_pickles(root: Path) -> Layout | None:
+    def entries(split: Split) -> Iterator[Entry]:
+        part = read_pickle(root / MINI_PICKLES[split])
+        for label, indices in part["class_dict"].items():
+            yield from (Entry(as_text(label), part["image_data"][index]) for index in indices)
+
+    files = [root / name for name in MINI_PICKLES.values()]
+    return Layout(files, entries) if all(path.exists() for path in files) else None
+
+
+def tiered_pickles(root: Path) -> Layout | None:
+    """These number each split's classes from 0, so a class is named by its split and number."""
+    files = [root / name for pair in TIERED_PICKLES.values() for name in pair]
+    if not all(path.exists() for path in files):
+        return None
+    labels = {
+        split: [f"{split}-{number}" for number in read_pickle(root / pair[1])["label_specific"]]
+        for split, pair in TIERED_PICKLES.items()
+    }
+
+    def entries(split: Split) -> Iterator[Entry]:
+        for label, png in zip(labels[split], read_pickle(root / TIERED_PICKLES[split][0]), strict=True):
+            yield Entry(label, png.encode("latin1") if isinstance(png, str) else bytes(np.frombuffer(png, np.uint8)))
+
+    return Layout(files, entries, {split: sorted(set(names)) for split, names in labels.items()})

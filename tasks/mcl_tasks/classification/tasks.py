@@ -1,0 +1,238 @@
+"""Few-shot image classification (MCL, section 5.1; L2AE-D, section 4)."""
+
+from collections import Counter
+from collections.abc import Callable
+from copy import copy
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import cached_property
+from math import prod
+from pathlib import Path
+from typing import Annotated
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from mcl import Encoder, Examples, Given, HeadLearner, Learner, Recipe, Scope, Spec, TaskRandom, Tasks, UserError
+from mcl.encoders.base import Folded
+from mcl.encoders.convnets import Conv4, ResNet12
+from mcl.files import under
+from mcl.learners.metric import cosines
+from mcl.protocol import Predictor
+from mcl.random import SPLITS, Split, seeded
+from mcl.runs import Run
+from mcl.sets import set_means
+from mcl.settings import Count, Natural
+from mcl_tasks.classification.cache import Rows
+from mcl_tasks.classification.datasets import DATA_SETS
+from mcl_tasks.classification.encoder import ChannelsFirst, ImageEncoder
+from mcl_tasks.classification.episodes import EmbeddedOnce, accuracy, cross_entropy, draw_rows, episode
+from mcl_tasks.classification.hub import HubEncoder, HubModel
+from mcl_tasks.classification.layouts import Classes
+from mcl_tasks.classification.reading import Pixels, Preprocessing
+from mcl_tasks.classification.source import Source, images_at_once
+
+BACKBONES: dict[str, Callable[[int], Encoder]] = {
+    "conv4": Conv4,
+    "conv4-small": lambda channels: Conv4(channels, 32),
+    "resnet12": ResNet12,
+}
+
+
+@dataclass(eq=False, repr=False)
+class Images(Tasks):
+    """Episodes from a named data set, or from a folder with one subfolder per class."""
+
+    name = "images"
+    metric = "accuracy"
+    protocol = ("dataset", "ways", "shots", "queries", "classes")
+
+    dataset: str | Path = "shapes"
+    _: KW_ONLY
+    ways: Annotated[int, Field(ge=2)] = 5
+    shots: Count = 5
+    queries: Count = 15
+    backbone: str | Path | nn.Module = "conv4"
+    """A built-in name, a run to start from, a hub model, a model folder, or a module of one's own."""
+    grid: Natural = 1
+    """Feature maps are averaged down to this side; 0 leaves them as they are."""
+    freeze: bool = False
+    """Leave the backbone as it is, and cache its features. A hub model is always frozen."""
+    whiten: bool = False
+    """Whiten frozen features by the training classes' within-class covariance."""
+    mixed_precision: bool = True
+    """Use bf16 for training and frozen backbones, where the hardware has it."""
+    data_dir: Path | None = None
+    # The rest is found out on creation, and stored so that a run means the same everywhere.
+    weights_from: Path | None = None
+    hub: HubModel | None = None
+    preprocessing: Preprocessing | None = None
+    classes: Classes | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.source = Source(str(self.dataset), self.data_dir)
+        if not self.classes:
+            self.classes = self.source.split(self.ways)
+            self.dataset = str(self.dataset if self.dataset in DATA_SETS else self.source.root)
+            self.data_dir = self.data_dir and self.data_dir.resolve()
+        self.class_names = self.classes
+        self._check_split()
+        self._resolve_backbone()
+        self.preprocess = self.preprocessing = self.preprocessing or (
+            Preprocessing(224) if self.hub else self.source.data_set.preprocessing
+        )
+        if self.whiten and not self.freeze:
+            raise UserError("'whiten' needs features that stay fixed. Set freeze = true, or use a hub backbone.")
+        self._rows: dict[tuple[Split, str], Rows] = {}
+        self._prepared: dict[Split, tuple[Rows, Callable[[Tensor], Tensor]]] = {}
+
+    def _check_split(self) -> None:
+        counts = Counter(name for split in SPLITS for name in self.class_names.get(split, []))
+        if repeated := [name for name, count in counts.items() if count > 1]:
+            raise UserError(
+                f"Class '{repeated[0]}' is in more than one of train, val and test, but few-shot tests need unseen "
+                "classes. Give each class to one split, or give the train folder alone to have it split by class."
+            )
+
+    def _resolve_backbone(self) -> None:
+        if isinstance(self.backbone, nn.Module) or self.hub or self.backbone in BACKBONES:
+            return
+        run = Run(self.backbone)
+        if run.model_file.exists() and run.metrics_file.exists():
+            earlier = run.config["tasks"]
+            if earlier.get("backbone") not in BACKBONES:
+                raise UserError(f"The run {run.folder} trained no built-in backbone. Give one that did.")
+            tested = {*self.class_names["val"], *self.class_names["test"]}
+            if seen := sorted(tested.intersection(earlier["classes"]["train"])):
+                raise UserError(f"{run.folder} trained on '{seen[0]}', which is held out here. Use the same split.")
+            self.backbone, self.weights_from = earlier["backbone"], run.folder.resolve()
+            self.preprocessing = self.preprocessing or Preprocessing(**earlier["preprocessing"])
+        else:
+            self.hub, self.freeze = HubModel.find(str(self.backbone)), True
+
+    def _encoder(self, whiten: int) -> ImageEncoder:
+        backbone: Encoder
+        if isinstance(self.backbone, nn.Module):
+            backbone = Folded(ChannelsFirst(self.backbone))
+        elif self.hub:
+            backbone = HubEncoder(self.hub)
+        else:
+            backbone = BACKBONES[str(self.backbone)](self.preprocess.shape[2])
+        if self.weights_from:
+            backbone.load_state_dict(under("encoder.backbone.", Run(self.weights_from).best_weights()))
+        return ImageEncoder(backbone, grid=self.grid, frozen=self.freeze, whiten=whiten, bf16=self.mixed_precision)
+
+    @cached_property
+    def spec(self) -> Spec:
+        if self.hub:
+            features: tuple[int, ...] = (self.hub.width,)
+        else:
+            with seeded(0), torch.no_grad():
+                blank = torch.zeros(1, 1, *self.preprocess.shape, dtype=torch.uint8)
+                features = tuple(self._encoder(0).eval()(blank, Scope()).shape[2:])
+        return Spec(
+            kind="classes",
+            encoder=lambda extra: self._encoder(prod(features) if self.whiten else 0),
+            features=features,
+            outputs=self.ways,
+            loss=cross_entropy,
+            shots=self.shots,
+        )
+
+    @property
+    def recipe(self) -> Recipe:
+        if self.freeze:
+            return Recipe(steps=200, batch=8, optimizer="adam", rate=1e-4, validations=4, episodes=2000)
+        return Recipe(steps=400, batch=1, rate=3e-3, weight_decay=0.05, validations=4, episodes=2000)
+
+    @property
+    def at_once(self) -> int:
+        images = self.ways * (self.shots + self.queries)
+        embedded = self.freeze or any(isinstance(take, EmbeddedOnce) for _, take in self._prepared.values())
+        return max(1, (2**21 // self.spec.width if embedded else images_at_once(self.preprocess)) // images)
+
+    def rows(self, split: Split, frozen: ImageEncoder | None = None, device: str | torch.device = "cpu") -> Rows:
+        """A split's pixels, or its features under a frozen encoder."""
+        identity = frozen.identity(torch.device(device)) if frozen else "pixels"
+        if (split, identity) not in self._rows:
+            embed = _embedder(frozen, torch.device(device)) if frozen else None
+            rows = self.source.rows(split, self.class_names[split], self.preprocess, embed, identity)
+            self._rows[split, identity] = rows
+        return self._rows[split, identity]
+
+    def pictures(self, split: Split, rows: list[int]) -> list[Pixels]:
+        return self.source.pictures(split, self.class_names[split], self.preprocess, rows)
+
+    def check_sizes(self, split: Split) -> None:
+        """Refuse episodes that the split cannot fill, before any image is decoded."""
+        counts, needed = self.source.counts(split, self.class_names[split]), self.shots + self.queries
+        if len(counts) < self.ways:
+            raise UserError(
+                f"The {split} split of {self.dataset} has {len(counts)} classes, but {self.ways}-way episodes need "
+                f"{self.ways}. Lower --ways, or add classes."
+            )
+        name, count = counts.most_common()[-1]
+        if count < needed:
+            raise UserError(
+                f"Class '{name}' in {self.dataset} has {count} images, but {self.shots}-shot episodes with "
+                f"{self.queries} queries need {needed}. Add images, or lower --shots or --queries."
+            )
+
+    def prepared(self, learner: Learner, split: Split) -> "Images":
+        """Episodes of features wherever an image's features do not depend on its episode; else of pixels."""
+        for each in SPLITS if split == "train" else (split,):
+            self.check_sizes(each)
+        encoder, device = learner.encoder, learner.device
+        assert isinstance(encoder, ImageEncoder)
+        rows = self.rows(split, encoder if self.freeze else None, device)
+        if self.whiten and split == "train":
+            encoder.fit_whitening(rows.values, rows.labels)
+        if device.type == "cuda" and rows.values.nbytes < torch.cuda.mem_get_info(device)[0] // 4:
+            rows = replace(rows, values=rows.values.to(device))
+        take = _selector(rows.values)
+        if not (self.freeze or split == "train") and learner.norm == "frozen" and isinstance(learner, HeadLearner):
+            features = torch.empty(len(rows.values), *self.spec.features, device=device)
+            take = EmbeddedOnce(rows.values, _embedder(encoder, device), features, images_at_once(self.preprocess))
+        view = copy(self)
+        view._prepared = {split: (rows, take)}
+        return view
+
+    def table(self, split: Split) -> tuple[Rows, Callable[[Tensor], Tensor]]:
+        """A split's rows, and the function from row numbers to an episode's inputs."""
+        return self._prepared.get(split) or (self.rows(split), _selector(self.rows(split).values))
+
+    def sample(self, rng: TaskRandom) -> Given:
+        rows, take = self.table(rng.split)
+        return episode(draw_rows(rows, rng, self.ways, self.shots + self.queries), self.shots, take)
+
+    def measure(self, episode: Given, support: Examples, predictor: Predictor) -> dict[str, Tensor]:
+        query = episode.asked
+        figures = {"accuracy": accuracy(predictor(query.x), query)}
+        if query.x.is_floating_point():
+            prototypes = set_means(episode.known.x.flatten(2), episode.known.members)
+            figures["cosine"] = accuracy(cosines(query.x.flatten(2), prototypes), query)
+        return figures
+
+    def notes(self) -> list[str]:
+        lacks = [self.source.shortfall(split, self.class_names[split]) for split in SPLITS]
+        notes = []
+        if any(lacks):
+            notes.append(
+                f"This copy of {self.dataset} is incomplete ({'; '.join(filter(None, lacks))}), "
+                "so the result is not comparable with published figures."
+            )
+        if self.hub:
+            notes.append(
+                f"{self.hub.name} was pretrained elsewhere, perhaps on these classes, "
+                "so the result is not comparable with backbones trained from scratch."
+            )
+        return notes
+
+
+def _selector(values: Tensor) -> Callable[[Tensor], Tensor]:
+    return lambda rows: values.index_select(0, rows.to(values.device, non_blocking=True))
+
+
+def _embedder(encoder: ImageEncoder, device: torch.device) -> Callable[[Tensor], Tensor]:
+    return torch.no_grad()(lambda pixels: encoder.embed(pixels[None].to(device), Scope())[0])

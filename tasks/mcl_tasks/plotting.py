@@ -1,0 +1,55 @@
+"""What all plots share. They use matplotlib's objects alone, so they need no screen and keep no global state."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from mcl.files import replacing
+
+History = list[dict[str, float]]
+
+
+def panels(rows: int, columns: int, width: float = 3.4, height: float = 2.8) -> tuple[Figure, list[Axes]]:
+    figure = Figure(figsize=(columns * width, rows * height), layout="constrained")
+    axes = list(figure.subplots(rows, columns, squeeze=False).flat)
+    for each in axes:
+        each.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def literal(text: str) -> str:
+    """A user's text as a label: matplotlib reads dollars as mathematics, and hides a leading underscore."""
+    return text.replace("$", r"\$").replace("_", " _", text.startswith("_"))
+
+
+def save(figure: Figure, path: Path) -> None:
+    with replacing(path) as temporary:
+        figure.savefig(temporary, dpi=110)
+
+
+def learning_curves(histories: Mapping[str, History], metric: str) -> Figure:
+    """Validation scores with their 95% intervals, and the first run's reference figures."""
+    figure, (axes,) = panels(1, 1, 6, 3.6)
+    for name, history in histories.items():
+        steps, mean, interval = (np.array([row[key] for row in history], float) for key in ("step", metric, "ci95"))
+        axes.plot(steps, mean, marker=".", label=literal(name))
+        axes.fill_between(
+            steps,
+            np.where(metric == "mse", (mean - interval).clip(mean / 10), mean - interval),
+            mean + interval,
+            alpha=0.2,
+        )
+    history = next(iter(histories.values()))
+    for reference in ("optimal", "cosine", "pooled"):
+        if reference in history[0]:
+            axes.plot(*np.array([[row["step"], row[reference]] for row in history]).T, "k--", lw=1, label=reference)
+    if metric == "mse":
+        axes.set_yscale("log")
+    elif max(row[metric] for row in history) < 0:
+        axes.set_yscale("symlog", linthresh=0.1)
+    axes.set(xlabel="step", ylabel=f"validation {metric}")
+    axes.legend(frameon=False)
+    return figure

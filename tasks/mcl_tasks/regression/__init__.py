@@ -1,0 +1,1 @@
+"""Regression on sinusoids and on tables."""

@@ -1,0 +1,28 @@
+"""Regression's presets."""
+
+from mcl_tasks.domain import Domain, Settings, methods_for
+from mcl_tasks.regression.plots import sinusoid_plots
+from mcl_tasks.regression.sinusoid import Sinusoid
+
+_QUICK: dict[str, Settings] = {
+    "mcl": {"steps": 4000, "batch": 128},
+    "amcl-ridge": {"steps": 3500, "rate": 5e-3},
+    "maml": {"batch": 25, "rate": 5e-3, "test_inner_steps": 10},
+    "meta-sgd": {"batch": 25, "rate": 5e-3},
+    "anil": {"batch": 25, "rate": 5e-3},
+    "cavia": {"batch": 25, "rate": 5e-3, "inner_steps": 3, "step_size": 0.1},
+    "concat": {"steps": 4000, "batch": 128},
+}
+
+
+def _quick(method: str, chosen: Settings) -> Settings:
+    return _QUICK.get(method, {})
+
+
+def _paper(method: str, chosen: Settings) -> Settings:
+    """The architecture as printed. The paper gives no optimiser for regression, so that stays the quick one."""
+    printed: Settings = {"activation": "relu", "deep_summary": False, "relative_steps": False}
+    return _quick(method, chosen) | printed | ({"step_size": 0.01} if method == "amcl" else {})
+
+
+SINUSOID = Domain(Sinusoid, methods_for("values", "amcl"), {"quick": _quick, "paper": _paper}, sinusoid_plots)

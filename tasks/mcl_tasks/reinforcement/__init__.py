@@ -1,0 +1,1 @@
+"""Meta-RL on Gymnasium environments."""

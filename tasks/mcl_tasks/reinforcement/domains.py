@@ -1,0 +1,23 @@
+"""Meta-RL's presets."""
+
+from mcl_tasks.domain import Domain, Settings, methods_for
+from mcl_tasks.reinforcement.plots import reinforcement_plots
+from mcl_tasks.reinforcement.tasks import NAVIGATION, Reinforcement
+
+
+def _quick(method: str, chosen: Settings) -> Settings:
+    if chosen.get("env", NAVIGATION) != NAVIGATION:
+        return {}
+    # Navigation rewards each move at once, so looking far ahead would add only noise.
+    return {"discount": 0.9, "smoothing": 0.8, "steps": 500, "rate": 8e-3}
+
+
+def _paper(method: str, chosen: Settings) -> Settings:
+    """Section 5.5's rollouts: 20 each for a training task's support and query."""
+    rollouts = {"training_rollouts": 20, "training_query_rollouts": 20, "batch": 20, "transitions": 512}
+    return _quick(method, chosen) | rollouts | {"steps": 312, "deep_summary": False}
+
+
+REINFORCEMENT = Domain(
+    Reinforcement, methods_for("actions", "amcl"), {"quick": _quick, "paper": _paper}, reinforcement_plots
+)

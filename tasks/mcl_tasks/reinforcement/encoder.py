@@ -1,0 +1,43 @@
+"""The policy's encoder when the user brings a features extractor."""
+
+from typing import Any
+
+import torch
+from gymnasium import Space, spaces
+from torch import Tensor, nn
+
+from mcl import MLP, Encoder, Scope
+from mcl.encoders.base import Folded
+
+
+def unflatten(space: Space[Any], flat: Tensor) -> Any:
+    """Flat observations [batch, size] as Stable-Baselines3 shows them to an extractor: Discrete is one-hot."""
+    if isinstance(space, spaces.Dict):
+        parts = flat.split([spaces.flatdim(part) for part in space.values()], 1)
+        return {key: unflatten(space[key], part) for key, part in zip(space, parts, strict=True)}
+    return flat.reshape(-1, *space.shape) if isinstance(space, spaces.Box) else flat
+
+
+class _OnFlat(nn.Module):
+    def __init__(self, space: Space[Any], extractor: nn.Module) -> None:
+        super().__init__()
+        self.space, self.extractor = space, extractor
+
+    def forward(self, flat: Tensor) -> Tensor:
+        features: Tensor = self.extractor(unflatten(self.space, flat))
+        return features.flatten(1)
+
+
+class Extracted(Encoder):
+    """The extractor on the scaled observation, then a perceptron on its features and any extra inputs."""
+
+    def __init__(self, space: Space[Any], extractor: nn.Module, hidden: list[int], extra: int) -> None:
+        super().__init__()
+        self.size = spaces.flatdim(space)
+        self.extractor = Folded(_OnFlat(space, extractor))
+        features = self.extractor(torch.zeros(1, 1, self.size), Scope()).shape[-1]
+        self.mlp = MLP([features + extra, *hidden])
+
+    def forward(self, x: Tensor, scope: Scope) -> Tensor:
+        features = self.extractor(x[..., : self.size], scope)
+        return self.mlp(torch.cat([features, x[..., self.size :]], -1), scope)

@@ -1,0 +1,111 @@
+"""Playing episodes, for all tasks at once."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from mcl import TaskRandom, UserError
+from mcl.protocol import Predictor
+from mcl_tasks.reinforcement.actions import Actions
+from mcl_tasks.reinforcement.family import Family
+
+# Copies of a plain environment take time and memory, so rollouts beyond this many are played in turns.
+MOST_COPIES = 128
+
+
+@dataclass(frozen=True)
+class Rollouts:
+    """Episodes, padded to the longest. Every field starts with [tasks, rollouts]."""
+
+    observations: Tensor
+    """[..., steps + 1, observation], flat and unscaled."""
+    actions: Tensor
+    """[..., steps, action]"""
+    outputs: Tensor
+    """[..., steps, outputs]: what the actions were sampled from."""
+    rewards: Tensor
+    """[..., steps], and zero after the end."""
+    lengths: Tensor
+    terminated: Tensor
+    """True if the episode reached a terminal state, false if it was only cut short."""
+    success: Tensor
+    """The highest `info["success"]`, or NaN where the environment reports none."""
+
+    @property
+    def alive(self) -> Tensor:
+        return torch.arange(self.rewards.shape[2]) < self.lengths[..., None]
+
+    @property
+    def returns(self) -> Tensor:
+        """Each task's mean undiscounted return."""
+        return self.rewards.sum(2).mean(1)
+
+    @staticmethod
+    def join(parts: list["Rollouts"]) -> "Rollouts":
+        """The same tasks' rollouts from several turns."""
+        if len(parts) == 1:
+            return parts[0]
+        longest = max(part.rewards.shape[2] for part in parts)
+
+        def padded(part: Rollouts, name: str) -> Tensor:
+            tensor: Tensor = getattr(part, name)
+            missing = longest - part.rewards.shape[2]
+            return tensor if tensor.dim() == 2 else F.pad(tensor, [0, 0] * (tensor.dim() - 3) + [0, missing])
+
+        return Rollouts(**{name: torch.cat([padded(part, name) for part in parts], 1) for name in vars(parts[0])})
+
+
+@dataclass(frozen=True)
+class Player:
+    family: Family
+    actions: Actions
+    horizon: int
+
+    @torch.no_grad()
+    def play(self, policy: Predictor, tasks: list[Any], count: int, rng: TaskRandom) -> Rollouts:
+        """`count` episodes of each task. The policy maps flat observations to outputs, and sees no task."""
+        seeds, noise = rng.integers(count), self.actions.noise(rng, count, self.horizon)
+        most = 1 if self.family.parallel else max(1, MOST_COPIES // len(tasks))
+        turn = count if self.family.native else most
+        turns = zip(seeds.split(turn, 1), noise.split(turn, 1), strict=True)
+        return Rollouts.join([self._turn(policy, tasks, *each) for each in turns])
+
+    def _turn(self, policy: Predictor, tasks: list[Any], seeds: Tensor, noise: Tensor) -> Rollouts:
+        shape, used = seeds.shape, seeds.numel()
+        copies, first = self.family.start([task for task in tasks for _ in range(shape[1])], seeds.flatten().tolist())
+        observations = np.empty((self.horizon + 1, used, first.shape[1]), np.float32)
+        observations[0] = first[:used]
+        seen = torch.from_numpy(observations).unflatten(1, shape)
+        actions, outputs, rewards = [], [], []
+        playing, terminated = np.ones(used, bool), np.zeros(used, bool)
+        lengths, success = np.zeros(used, np.int64), np.full(used, np.nan, np.float32)
+        for step in range(self.horizon):
+            outputs.append(policy(seen[step]))
+            actions.append(self.actions.sample(outputs[-1], noise[:, :, step]))
+            moves = self.actions.to_env(actions[-1])
+            if copies.num_envs > used:
+                moves = np.resize(moves, (copies.num_envs, *moves.shape[1:]))
+            observation, reward, ended, cut, info = copies.step(moves)
+            observations[step + 1] = observation[:used]
+            rewards.append(np.where(playing, reward[:used], 0))
+            if "success" in info:
+                success = np.fmax(success, info["success"][:used] * playing)
+            lengths += playing
+            terminated |= playing & ended[:used]
+            playing &= ~(ended | cut)[:used]
+            if not playing.any():
+                break
+        rollouts = Rollouts(
+            seen[: step + 2].movedim(0, 2).contiguous(),
+            torch.stack(actions, 2),
+            torch.stack(outputs, 2),
+            torch.from_numpy(np.stack(rewards, 1)).float().view(*shape, -1),
+            *(torch.from_numpy(values).view(shape) for values in (lengths, terminated, success)),
+        )
+        if rollouts.actions.sum().isfinite() and not (rollouts.rewards.sum() + rollouts.observations.sum()).isfinite():
+            raise UserError("The environment gave a reward or observation that is not finite. Make it finite.")
+        return rollouts

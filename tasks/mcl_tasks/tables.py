@@ -1,0 +1,158 @@
+"""The one reader of users' tables. The wanted columns' names tell it the delimiter and the header's line."""
+
+import csv
+import io
+import re
+import zipfile
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Literal
+from unicodedata import normalize
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mcl import UserError
+
+DecimalMark = Literal[".", ","]
+Row = tuple[int, list[str]]
+
+MOST_ROWS = 1_000_000
+MOST_BYTES = 500 * 2**20
+HEADER_WITHIN = 50
+MISSING = frozenset({"", "-", "–", "—", ".", "?", "na", "n/a", "#n/a", "nan", "null", "none"})  # noqa: RUF001
+
+_NUMBER = {
+    mark: re.compile(rf"[+-]?((\d+|[1-9]\d{{0,2}}([ '{group}]\d{{3}})+)(\{mark}\d*)?|\{mark}\d+)([eE][+-]?\d{{1,2}})?")
+    for mark, group in ((".", ","), (",", "."))
+}
+
+
+def _tidy(cell: object) -> str:
+    """A cell's text, with odd spaces and minus signs made plain."""
+    if isinstance(cell, float) and cell.is_integer():
+        cell = int(cell)
+    text = "" if cell is None else normalize("NFC", str(cell)).replace("\u2212", "-")
+    return " ".join(text.replace("\u200b", "").split())
+
+
+def is_number(text: str) -> bool:
+    return any(pattern.fullmatch(text) for pattern in _NUMBER.values())
+
+
+def _parse(text: str, mark: DecimalMark) -> float:
+    return float(re.sub(rf"[^\d{mark}eE+-]", "", text).replace(",", "."))
+
+
+@dataclass(frozen=True)
+class Sheet:
+    path: Path
+    delimiter: str
+    columns: dict[str, list[str]]
+    """The wanted columns' cells. Empty rows are left out."""
+    lines: list[int]
+
+    @staticmethod
+    def read(path: Path, names: Sequence[str]) -> "Sheet":
+        if path.stat().st_size > MOST_BYTES:
+            raise UserError(
+                f"{path} is over the limit of {MOST_BYTES >> 20} MB. Keep only the columns and rows needed."
+            )
+        wanted, widest = [_tidy(name).casefold() for name in names], []
+        try:
+            for delimiter, rows in _readings(path):
+                for _, cells in islice(rows, HEADER_WITHIN):
+                    header = [cell.casefold() for cell in cells]
+                    if all(name in header for name in wanted):
+                        return _below(path, delimiter, dict(zip(names, wanted, strict=True)), header, rows)
+                    widest = max(widest, [cell for cell in cells if cell], key=len)
+        except UnicodeDecodeError:
+            raise UserError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or as .xlsx.") from None
+        except (csv.Error, zipfile.BadZipFile, KeyError) as error:
+            raise UserError(f"{path} cannot be read as a table: {error}. Save it again as CSV or .xlsx.") from None
+        raise UserError(
+            f"{path} has no header with the columns {', '.join(names)}. Found: {', '.join(widest) or 'nothing'}. "
+            "Check the names."
+        )
+
+    def text(self, name: str) -> list[str]:
+        return self.columns[name]
+
+    def numbers(self, names: Sequence[str], decimal: DecimalMark | None = None) -> dict[str, NDArray[np.float64]]:
+        """These columns as numbers, with NaN where a cell is missing. One decimal mark serves them all."""
+        cells = [
+            (line, name, text)
+            for name in names
+            for line, text in zip(self.lines, self.columns[name], strict=True)
+            if text.casefold() not in MISSING
+        ]
+        mark = self._decimal_mark(cells, decimal)
+        return {
+            name: np.array(
+                [np.nan if text.casefold() in MISSING else _parse(text, mark) for text in self.columns[name]]
+            )
+            for name in names
+        }
+
+    def _decimal_mark(self, cells: list[tuple[int, str, str]], given: DecimalMark | None) -> DecimalMark:
+        marks: list[DecimalMark] = [given] if given else ["."] if self.delimiter == "" else [".", ","]
+        for line, name, text in cells:
+            if not (left := [mark for mark in marks if _NUMBER[mark].fullmatch(text)]):
+                problem = "has another decimal mark than the rest" if is_number(text) else "is not a number"
+                raise UserError(
+                    f"{self.path}, line {line}: '{text}' in column '{name}' {problem}. Correct or empty it."
+                )
+            marks = left
+        if len(marks) > 1:
+            for line, name, text in cells:
+                if "," in text or ("." in text and self.delimiter == ";"):
+                    raise UserError(
+                        f"{self.path}, line {line}: '{text}' in column '{name}' may hold a decimal mark or a "
+                        "thousands mark. Say which is the decimal mark: --decimal . or --decimal ,"
+                    )
+        return marks[0]
+
+
+def _readings(path: Path) -> Iterator[tuple[str, Iterator[Row]]]:
+    """The file's numbered rows under each delimiter, or on each sheet of a workbook."""
+
+    def numbered(rows: Iterable[Sequence[object]]) -> Iterator[Row]:
+        return ((line, [_tidy(cell) for cell in row]) for line, row in enumerate(rows, 1))
+
+    if path.suffix.lower() in (".xlsx", ".xlsm"):
+        import openpyxl
+
+        book = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
+        for sheet in book.worksheets:
+            yield "", numbered(sheet.iter_rows(values_only=True))
+    else:
+        text = path.read_text(encoding="utf-8-sig")
+        for delimiter in ",;\t|":
+            yield delimiter, numbered(csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True))
+
+
+def _below(path: Path, delimiter: str, names: dict[str, str], header: list[str], rows: Iterator[Row]) -> Sheet:
+    """The rows under a header. `names` maps each wanted column to its spelling in `header`."""
+    for name, spelling in names.items():
+        if header.count(spelling) > 1:
+            raise UserError(f"{path} has {header.count(spelling)} columns named '{name}'. Rename all but one.")
+    places = {name: header.index(spelling) for name, spelling in names.items()}
+    sheet = Sheet(path, delimiter, {name: [] for name in names}, [])
+    for line, cells in rows:
+        if not any(cells):
+            continue
+        if delimiter and any(cells[len(header) :]):
+            raise UserError(
+                f"{path}, line {line} has {len(cells)} cells, but the header has {len(header)}. "
+                f"Put quotes around any value that holds {delimiter!r}."
+            )
+        if len(sheet.lines) == MOST_ROWS:
+            raise UserError(f"{path} is over the limit of {MOST_ROWS:,} rows. Keep a sample of them.")
+        sheet.lines.append(line)
+        for name, place in places.items():
+            sheet.columns[name].append(cells[place] if place < len(cells) else "")
+    if not sheet.lines:
+        raise UserError(f"{path} has a header but no rows. Add some.")
+    return sheet
