@@ -1,0 +1,32 @@
+"""The `mcl` command: parse, call the library, print. A command imports torch only when it runs."""
+
+import sys
+
+import typer
+
+from mcl_cli import data, runs, training
+
+app = typer.Typer(
+    help="Learn from a few examples: image classification, regression and meta-RL.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    *(training.regress, training.navigate, training.classify, training.pretrain),
+    *(runs.evaluate, runs.resume, data.data),
+):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app()
+    except (ValueError, OSError) as error:
+        from mcl import UserError
+
+        # An OSError that names a file is about the user's disk. Any other error is a fault, and keeps its trace.
+        if not (isinstance(error, UserError) or getattr(error, "filename", None)):
+            raise
+        sys.exit(f"Error: {error}")

@@ -1,0 +1,22 @@
+"""The command for data sets."""
+
+from typing import Annotated
+
+from typer import Argument
+
+from mcl_cli import options as o
+from mcl_cli.output import emit, working
+
+
+def data(
+    name: Annotated[str | None, Argument(help="A data set or a folder.", show_default=False)] = None,
+    data_dir: o.DataDir = None,
+    as_json: o.Json = False,
+) -> None:
+    """List the data sets, or download one if need be and read all its images."""
+    with working():
+        from mcl_tasks.classification.inventory import inventory, verify
+        from mcl_tasks.results import as_text
+
+        rows = verify(name, data_dir) if name else inventory(data_dir)
+    emit(rows, [as_text([list(rows[0]), *([str(cell) for cell in row.values()] for row in rows)], "text")], as_json)

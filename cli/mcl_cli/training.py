@@ -1,0 +1,101 @@
+"""The commands that start a run."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from mcl_cli import options as o
+from mcl_cli.output import emit_results, working
+
+
+def _start(domain: str, settings: dict[str, Any], out: Path | None, device: str, as_json: bool) -> None:
+    with working():
+        from mcl.runs import Run
+        from mcl_tasks.experiments import DOMAINS, Experiment
+
+        if out:
+            Run(out).check_unused()
+        results = Experiment.plan(DOMAINS[domain], settings).carry_out(out, device)
+    emit_results(results, as_json)
+
+
+def regress(
+    shots: o.Shots = None,
+    table: o.TableFile = None,
+    task: Annotated[str | None, Option(help="The column that says which series a row belongs to.")] = None,
+    x: Annotated[list[str] | None, Option(help="An input column. It can repeat.")] = None,
+    y: Annotated[str | None, Option(help="The column to predict.")] = None,
+    method: o.Method = None,
+    preset: o.Preset = None,
+    steps: o.Steps = None,
+    seed: o.Seed = None,
+    device: o.Device = "auto",
+    out: o.Out = None,
+    config: o.Config = None,
+    assignments: o.Set = None,
+    as_json: o.Json = False,
+) -> None:
+    """Train, test and plot on sinusoids, or on a table."""
+    settings = o.gather(config, assignments, method=method, preset=preset, steps=steps, seed=seed)
+    settings |= o.gather(None, None, shots=shots, table=table, task=task, x=x or None, y=y)
+    _start("table" if {"table", "task", "x", "y"} & settings.keys() else "sinusoid", settings, out, device, as_json)
+
+
+def navigate(
+    rollouts: Annotated[int | None, Option(help="Support rollouts per test task.")] = None,
+    env: o.Env = None,
+    method: o.Method = None,
+    preset: o.Preset = None,
+    steps: o.Steps = None,
+    seed: o.Seed = None,
+    device: o.Device = "auto",
+    out: o.Out = None,
+    config: o.Config = None,
+    assignments: o.Set = None,
+    as_json: o.Json = False,
+) -> None:
+    """Train, test and plot on 2D navigation, or in your environment."""
+    settings = o.gather(config, assignments, method=method, preset=preset, steps=steps, seed=seed)
+    _start("reinforcement", settings | o.gather(None, None, rollouts=rollouts, env=env), out, device, as_json)
+
+
+def classify(
+    dataset: o.Dataset = None,
+    ways: o.Ways = None,
+    shots: o.Shots = None,
+    queries: o.Queries = None,
+    backbone: o.Backbone = None,
+    data_dir: o.DataDir = None,
+    method: o.Method = None,
+    preset: o.Preset = None,
+    steps: o.Steps = None,
+    seed: o.Seed = None,
+    device: o.Device = "auto",
+    out: o.Out = None,
+    config: o.Config = None,
+    assignments: o.Set = None,
+    as_json: o.Json = False,
+) -> None:
+    """Train, test and plot on images. With no --dataset, on drawn shapes."""
+    settings = o.gather(config, assignments, method=method, preset=preset, steps=steps, seed=seed, data_dir=data_dir)
+    settings |= o.gather(None, None, dataset=dataset, ways=ways, shots=shots, queries=queries, backbone=backbone)
+    _start("images", settings, out, device, as_json)
+
+
+def pretrain(
+    dataset: o.Dataset = None,
+    backbone: o.Backbone = None,
+    data_dir: o.DataDir = None,
+    preset: o.Preset = None,
+    steps: o.Steps = None,
+    seed: o.Seed = None,
+    device: o.Device = "auto",
+    out: o.Out = None,
+    config: o.Config = None,
+    assignments: o.Set = None,
+    as_json: o.Json = False,
+) -> None:
+    """Train a backbone on all training classes, for classify --backbone."""
+    settings = o.gather(config, assignments, preset=preset, steps=steps, seed=seed, data_dir=data_dir)
+    _start("pretraining", settings | o.gather(None, None, dataset=dataset, backbone=backbone), out, device, as_json)
