@@ -22,6 +22,7 @@ Dataset = Annotated[str | None, Option(help="A name from 'mcl data', or a folder
 Backbone = Annotated[str | None, Option(help="conv4, resnet12, a run to start from, a hub model or a model folder.")]
 DataDir = Annotated[Path | None, Option(envvar="MCL_DATA_DIR", help="Holds one folder per data set.")]
 Env = Annotated[str | None, Option(help="A Gymnasium ID, or module:function in the current folder.")]
+Decimal = Annotated[str | None, Option(help="The table's decimal mark, . or , where it is ambiguous.")]
 TableFile = Annotated[Path | None, Option("--table", help="A CSV or .xlsx file of many short series.")]
 
 
@@ -31,6 +32,10 @@ def parse_value(text: str) -> Any:
         return tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
         return text
+
+
+def given(**flags: Any) -> dict[str, Any]:
+    return {name: value for name, value in flags.items() if value not in (None, [])}
 
 
 def gather(config: Path | None, assignments: list[str] | None, **flags: Any) -> dict[str, Any]:
@@ -48,5 +53,5 @@ def gather(config: Path | None, assignments: list[str] | None, **flags: Any) -> 
         if not equals:
             raise UserError(f"--set expects NAME=VALUE, but got '{assignment}'.")
         pairs.append((name.strip(), parse_value(text.strip())))
-    pairs += [(name, value) for name, value in flags.items() if value is not None]
+    pairs += given(**flags).items()
     return {name.replace("-", "_"): value for name, value in pairs}

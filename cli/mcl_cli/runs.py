@@ -81,6 +81,6 @@ def resume(
         if run.results_file.exists():
             results = read_json(run.results_file) | {"run": str(folder)}
         else:
-            changes = o.gather(None, None, env=env, table=table) | _located(run, data_dir)
+            changes = o.given(env=env, table=table) | _located(run, data_dir)
             results = Experiment.reopen(run, changes).carry_out(folder, device, resume=True)
     emit_results(results, as_json)

@@ -26,6 +26,8 @@ def regress(
     task: Annotated[str | None, Option(help="The column that says which series a row belongs to.")] = None,
     x: Annotated[list[str] | None, Option(help="An input column. It can repeat.")] = None,
     y: Annotated[str | None, Option(help="The column to predict.")] = None,
+    categorical: Annotated[list[str] | None, Option(help="An input whose numbers are categories.")] = None,
+    decimal: o.Decimal = None,
     method: o.Method = None,
     preset: o.Preset = None,
     steps: o.Steps = None,
@@ -38,7 +40,7 @@ def regress(
 ) -> None:
     """Train, test and plot on sinusoids, or on a table."""
     settings = o.gather(config, assignments, method=method, preset=preset, steps=steps, seed=seed)
-    settings |= o.gather(None, None, shots=shots, table=table, task=task, x=x or None, y=y)
+    settings |= o.given(shots=shots, table=table, task=task, x=x, y=y, categorical=categorical, decimal=decimal)
     _start("table" if {"table", "task", "x", "y"} & settings.keys() else "sinusoid", settings, out, device, as_json)
 
 
@@ -57,7 +59,7 @@ def navigate(
 ) -> None:
     """Train, test and plot on 2D navigation, or in your environment."""
     settings = o.gather(config, assignments, method=method, preset=preset, steps=steps, seed=seed)
-    _start("reinforcement", settings | o.gather(None, None, rollouts=rollouts, env=env), out, device, as_json)
+    _start("reinforcement", settings | o.given(rollouts=rollouts, env=env), out, device, as_json)
 
 
 def classify(
@@ -79,7 +81,7 @@ def classify(
 ) -> None:
     """Train, test and plot on images. With no --dataset, on drawn shapes."""
     settings = o.gather(config, assignments, method=method, preset=preset, steps=steps, seed=seed, data_dir=data_dir)
-    settings |= o.gather(None, None, dataset=dataset, ways=ways, shots=shots, queries=queries, backbone=backbone)
+    settings |= o.given(dataset=dataset, ways=ways, shots=shots, queries=queries, backbone=backbone)
     _start("images", settings, out, device, as_json)
 
 
@@ -98,4 +100,4 @@ def pretrain(
 ) -> None:
     """Train a backbone on all training classes, for classify --backbone."""
     settings = o.gather(config, assignments, preset=preset, steps=steps, seed=seed, data_dir=data_dir)
-    _start("pretraining", settings | o.gather(None, None, dataset=dataset, backbone=backbone), out, device, as_json)
+    _start("pretraining", settings | o.given(dataset=dataset, backbone=backbone), out, device, as_json)

@@ -26,10 +26,19 @@ class AMCLRidge(MCL):
 
     ridge: Positive = 0.01
     """The starting ratio of the noise's variance to the prior's."""
+    summarise: bool = True
+    """False learns one set of prior scores for all tasks. A summary overfits when there are few tasks."""
 
     def build(self) -> None:
         super().build()
+        if not self.summarise:
+            del self.context
+            self.bank.keys = None
+            self.prior_scores = nn.Parameter(torch.zeros(len(self.bank.components)))
         self.log_ridge = nn.Parameter(torch.tensor(log(self.ridge)))
+
+    def scores(self, features: Tensor, support: Examples) -> Tensor:
+        return super().scores(features, support) if self.summarise else self.prior_scores.expand(len(features), 1, -1)
 
     def fit(self, features: Tensor, support: Examples, scope: Scope) -> Predictor:
         start = self.scores(features, support)
@@ -41,7 +50,10 @@ class AMCLRidge(MCL):
             mean, log_spread = (basis @ start[..., None]).tensor_split([targets], 2)
             log_noise = self.log_ridge / 2 + (log_spread if log_spread.numel() else torch.zeros_like(mean))
             # Nearly equal rows make the system below ill-conditioned.
-            return tuple(each.flatten(1, 2).double() for each in (basis[:, :, :targets], mean, log_noise.exp()))  # type: ignore[return-value]
+            basis, mean, noise = (
+                each.flatten(1, 2).double() for each in (basis[:, :, :targets], mean, log_noise.exp())
+            )
+            return basis, mean, noise
 
         basis, mean, noise = prior(features)
         weight = support.mask.repeat_interleave(targets, 1)[..., None] / noise

@@ -16,11 +16,11 @@ from mcl.settings import OWN_OBJECT, setting_names
 from mcl_tasks import plotting
 from mcl_tasks.classification.domains import IMAGES, PRETRAINING
 from mcl_tasks.domain import Domain, Settings
-from mcl_tasks.regression.domains import SINUSOID
+from mcl_tasks.regression.domains import SINUSOID, TABLE
 from mcl_tasks.reinforcement.domains import REINFORCEMENT
 from mcl_tasks.results import summarise
 
-DOMAINS = {domain.tasks.name: domain for domain in (SINUSOID, REINFORCEMENT, IMAGES, PRETRAINING)}
+DOMAINS = {domain.tasks.name: domain for domain in (SINUSOID, TABLE, REINFORCEMENT, IMAGES, PRETRAINING)}
 
 
 @dataclass
@@ -63,6 +63,8 @@ class Experiment:
                 )
         if run.model_file.exists() and "weights_from" in stored:
             stored["weights_from"] = None
+        if stored.get("data_dir") and not Path(stored["data_dir"]).is_dir():  # The run has moved.
+            stored["data_dir"] = None
         # The learner keeps the sizes that it was built for, whatever it is now tested on.
         sizes = {name: value for name, value in changes.items() if name in ("ways", "shots")}
         tasks = domain.tasks(**stored | {name: value for name, value in changes.items() if name not in sizes})

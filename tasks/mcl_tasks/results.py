@@ -23,9 +23,11 @@ def figure(score: Score) -> dict[str, float | None]:
 
 def summarise(score: Score, tasks: Tasks, learner: Learner, recipe: Recipe, run: Run, seed: int = 0) -> Results:
     """docs/formats.md lists the keys."""
-    protocol = {"tasks": tasks.name} | {name: tasks.settings[name] for name in tasks.protocol} | {"seed": seed}
+    protocol: Results = {"tasks": tasks.name} | {name: tasks.settings[name] for name in tasks.protocol} | {"seed": seed}
     if "classes" in protocol:
         protocol["classes"] = sha256(repr(protocol["classes"]["test"]).encode()).hexdigest()[:12]
+    if "series" in protocol:
+        protocol["series"] = protocol["series"]["test"]
     results: Results = {"metric": score.metric, **figure(score), "episodes": score.episodes}
     results |= {"method": learner.method, "run": str(run.folder), "protocol": protocol, "notes": tasks.notes()}
     if learner.spec.kind == "classes":
@@ -73,7 +75,7 @@ def sentences(results: Results) -> list[str]:
         lines.append(line)
     if draws := results.get("draws"):
         lines.append("  over {count} draws: best {best:.2%}, mean {mean:.2%}, worst {worst:.2%}".format(**draws))
-    return lines + results["notes"]
+    return [*lines, *results["notes"]]
 
 
 def comparison(runs: list[Results]) -> list[list[str]]:

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -55,18 +55,20 @@ class Sheet:
     lines: list[int]
 
     @staticmethod
-    def read(path: Path, names: Sequence[str]) -> "Sheet":
+    def read(path: Path, names: Sequence[str], optional: Sequence[str] = ()) -> "Sheet":
         if path.stat().st_size > MOST_BYTES:
             raise UserError(
                 f"{path} is over the limit of {MOST_BYTES >> 20} MB. Keep only the columns and rows needed."
             )
-        wanted, widest = [_tidy(name).casefold() for name in names], []
+        spellings = {name: _tidy(name).casefold() for name in (*names, *optional)}
+        widest: list[str] = []
         try:
             for delimiter, rows in _readings(path):
                 for _, cells in islice(rows, HEADER_WITHIN):
                     header = [cell.casefold() for cell in cells]
-                    if all(name in header for name in wanted):
-                        return _below(path, delimiter, dict(zip(names, wanted, strict=True)), header, rows)
+                    if all(spellings[name] in header for name in names):
+                        present = {name: spelling for name, spelling in spellings.items() if spelling in header}
+                        return _below(path, delimiter, present, header, rows)
                     widest = max(widest, [cell for cell in cells if cell], key=len)
         except UnicodeDecodeError:
             raise UserError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or as .xlsx.") from None
@@ -77,8 +79,25 @@ class Sheet:
             "Check the names."
         )
 
+    @staticmethod
+    def of(columns: Mapping[str, Iterable[object]], names: Sequence[str], optional: Sequence[str] = ()) -> "Sheet":
+        """Columns in memory: a dict of lists, or a data frame."""
+        if missing := [name for name in names if name not in columns]:
+            raise UserError(f"The rows have no column '{missing[0]}'. Found: {', '.join(map(str, columns))}.")
+        cells = {name: [_tidy(cell) for cell in columns[name]] for name in (*names, *optional) if name in columns}
+        lengths = {len(column) for column in cells.values()}
+        if len(lengths) > 1 or 0 in lengths:
+            raise UserError(f"Expected columns of one length above 0, but found lengths {sorted(lengths)}.")
+        return Sheet(Path("the rows"), "", cells, list(range(1, lengths.pop() + 1)))
+
     def text(self, name: str) -> list[str]:
         return self.columns[name]
+
+    def check_filled(self, name: str, rows: NDArray[np.bool_]) -> None:
+        """Refuse an empty cell in these rows. It may mean "as above", and to drop the row would lose data."""
+        for line, text, checked in zip(self.lines, self.columns[name], rows, strict=True):
+            if checked and not text:
+                raise UserError(f"{self.path}, line {line}: column '{name}' is empty. Fill it in on every row.")
 
     def numbers(self, names: Sequence[str], decimal: DecimalMark | None = None) -> dict[str, NDArray[np.float64]]:
         """These columns as numbers, with NaN where a cell is missing. One decimal mark serves them all."""

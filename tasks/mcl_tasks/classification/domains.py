@@ -1,12 +1,11 @@
 """Classification's presets."""
 
-from pathlib import Path
-
 from mcl.learners.pretrain import Pretrain
+from mcl_tasks.classification.backbones import BACKBONES, is_run
 from mcl_tasks.classification.hub import DEFAULT_BACKBONE
 from mcl_tasks.classification.plots import image_plots
 from mcl_tasks.classification.pretraining import Pretraining
-from mcl_tasks.classification.tasks import BACKBONES, Images
+from mcl_tasks.classification.tasks import Images
 from mcl_tasks.domain import Domain, Settings, methods_for
 
 # These need feature maps, or a head that sees more than 64 pooled features.
@@ -42,8 +41,7 @@ def _quick(method: str, chosen: Settings) -> Settings:
         settings |= {"backbone": DEFAULT_BACKBONE}
     backbone = str(chosen.get("backbone", settings.get("backbone", "conv4")))
     if backbone not in BACKBONES:
-        from_run = (Path(backbone) / "metrics.jsonl").exists()
-        settings |= {"encoder_rate": 0.1} if from_run else {"whiten": method in ("mcl", "amcl")}
+        settings |= {"encoder_rate": 0.1} if is_run(backbone) else {"whiten": method in ("mcl", "amcl")}
     return settings
 
 

@@ -12,6 +12,7 @@ from mcl import UserError
 from mcl.random import SPLITS, Split
 from mcl_tasks.classification.pickles import as_text, read_pickle
 from mcl_tasks.classification.reading import Picture, image_files, read_image, visible
+from mcl_tasks.tables import Sheet
 
 Classes = dict[Split, list[str]]
 
@@ -80,8 +81,6 @@ def csv_lists(root: Path) -> Layout | None:
     }
     if len(lists) < len(SPLITS) or not (root / "images").is_dir():
         return None
-    from mcl_tasks.tables import Sheet  # pandas takes a while to import, and only this layout needs it.
-
     entries: list[Entry] = []
     classes: Classes = {}
     for split, path in lists.items():

@@ -1,6 +1,6 @@
 """The supervised first stage (MCL, section 5.1.1): all training classes at once, with augmentation."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from math import log
 
@@ -26,7 +26,7 @@ class Pretraining(Images):
 
     @cached_property
     def spec(self) -> Spec:
-        return replace(super().spec, outputs=len(self.source.counts("train", self.class_names["train"])))
+        return self.spec_for(len(self.source.counts("train", self.class_names["train"])), self.shots)
 
     @property
     def recipe(self) -> Recipe:

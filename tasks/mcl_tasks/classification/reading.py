@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pillow_heif
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from mcl import UserError
 from mcl.settings import Count
@@ -54,7 +54,7 @@ def read_image(picture: Picture) -> Image.Image:
                 return _as_shown(picture)
             with Image.open(io.BytesIO(picture) if isinstance(picture, bytes) else picture) as image:
                 return _as_shown(image)
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise UserError(f"{name} is not an image, whatever its name says. Replace or remove it.") from None
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError) as error:
         raise UserError(f"{name} cannot be read: {error}. Replace or remove it.") from None

@@ -5,42 +5,32 @@ from collections.abc import Callable
 from copy import copy
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
-from math import prod
 from pathlib import Path
 from typing import Annotated
 
 import torch
 from pydantic import Field
-from torch import Tensor, nn
+from torch import Tensor
 
-from mcl import Encoder, Examples, Given, HeadLearner, Learner, Recipe, Scope, Spec, TaskRandom, Tasks, UserError
-from mcl.encoders.base import Folded
-from mcl.encoders.convnets import Conv4, ResNet12
-from mcl.files import under
+from mcl import Examples, Given, HeadLearner, Learner, Recipe, Scope, Spec, TaskRandom, Tasks, UserError
 from mcl.learners.metric import cosines
 from mcl.protocol import Predictor
-from mcl.random import SPLITS, Split, seeded
+from mcl.random import SPLITS, Split
 from mcl.runs import Run
 from mcl.sets import set_means
-from mcl.settings import Count, Natural
+from mcl.settings import Count
+from mcl_tasks.classification.backbones import Backbone
 from mcl_tasks.classification.cache import Rows
 from mcl_tasks.classification.datasets import DATA_SETS
-from mcl_tasks.classification.encoder import ChannelsFirst, ImageEncoder
-from mcl_tasks.classification.episodes import EmbeddedOnce, accuracy, cross_entropy, draw_rows, episode
-from mcl_tasks.classification.hub import HubEncoder, HubModel
+from mcl_tasks.classification.encoder import ImageEncoder
+from mcl_tasks.classification.episodes import EmbeddedOnce, accuracy, draw_rows, episode
 from mcl_tasks.classification.layouts import Classes
 from mcl_tasks.classification.reading import Pixels, Preprocessing
 from mcl_tasks.classification.source import Source, images_at_once
 
-BACKBONES: dict[str, Callable[[int], Encoder]] = {
-    "conv4": Conv4,
-    "conv4-small": lambda channels: Conv4(channels, 32),
-    "resnet12": ResNet12,
-}
-
 
 @dataclass(eq=False, repr=False)
-class Images(Tasks):
+class Images(Backbone, Tasks):
     """Episodes from a named data set, or from a folder with one subfolder per class."""
 
     name = "images"
@@ -52,40 +42,28 @@ class Images(Tasks):
     ways: Annotated[int, Field(ge=2)] = 5
     shots: Count = 5
     queries: Count = 15
-    backbone: str | Path | nn.Module = "conv4"
-    """A built-in name, a run to start from, a hub model, a model folder, or a module of one's own."""
-    grid: Natural = 1
-    """Feature maps are averaged down to this side; 0 leaves them as they are."""
-    freeze: bool = False
-    """Leave the backbone as it is, and cache its features. A hub model is always frozen."""
-    whiten: bool = False
-    """Whiten frozen features by the training classes' within-class covariance."""
-    mixed_precision: bool = True
-    """Use bf16 for training and frozen backbones, where the hardware has it."""
     data_dir: Path | None = None
-    # The rest is found out on creation, and stored so that a run means the same everywhere.
-    weights_from: Path | None = None
-    hub: HubModel | None = None
-    preprocessing: Preprocessing | None = None
     classes: Classes | None = None
+    """Each split's class names. None takes the data set's own."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.source = Source(str(self.dataset), self.data_dir)
         if not self.classes:
             self.classes = self.source.split(self.ways)
             self.dataset = str(self.dataset if self.dataset in DATA_SETS else self.source.root)
             self.data_dir = self.data_dir and self.data_dir.resolve()
         self.class_names = self.classes
         self._check_split()
-        self._resolve_backbone()
-        self.preprocess = self.preprocessing = self.preprocessing or (
-            Preprocessing(224) if self.hub else self.source.data_set.preprocessing
-        )
-        if self.whiten and not self.freeze:
-            raise UserError("'whiten' needs features that stay fixed. Set freeze = true, or use a hub backbone.")
         self._rows: dict[tuple[Split, str], Rows] = {}
         self._prepared: dict[Split, tuple[Rows, Callable[[Tensor], Tensor]]] = {}
+
+    @cached_property
+    def source(self) -> Source:
+        return Source(str(self.dataset), self.data_dir)
+
+    @property
+    def usual_preprocessing(self) -> Preprocessing:
+        return self.source.data_set.preprocessing
 
     def _check_split(self) -> None:
         counts = Counter(name for split in SPLITS for name in self.class_names.get(split, []))
@@ -94,51 +72,14 @@ class Images(Tasks):
                 f"Class '{repeated[0]}' is in more than one of train, val and test, but few-shot tests need unseen "
                 "classes. Give each class to one split, or give the train folder alone to have it split by class."
             )
-
-    def _resolve_backbone(self) -> None:
-        if isinstance(self.backbone, nn.Module) or self.hub or self.backbone in BACKBONES:
-            return
-        run = Run(self.backbone)
-        if run.model_file.exists() and run.metrics_file.exists():
-            earlier = run.config["tasks"]
-            if earlier.get("backbone") not in BACKBONES:
-                raise UserError(f"The run {run.folder} trained no built-in backbone. Give one that did.")
-            tested = {*self.class_names["val"], *self.class_names["test"]}
-            if seen := sorted(tested.intersection(earlier["classes"]["train"])):
-                raise UserError(f"{run.folder} trained on '{seen[0]}', which is held out here. Use the same split.")
-            self.backbone, self.weights_from = earlier["backbone"], run.folder.resolve()
-            self.preprocessing = self.preprocessing or Preprocessing(**earlier["preprocessing"])
-        else:
-            self.hub, self.freeze = HubModel.find(str(self.backbone)), True
-
-    def _encoder(self, whiten: int) -> ImageEncoder:
-        backbone: Encoder
-        if isinstance(self.backbone, nn.Module):
-            backbone = Folded(ChannelsFirst(self.backbone))
-        elif self.hub:
-            backbone = HubEncoder(self.hub)
-        else:
-            backbone = BACKBONES[str(self.backbone)](self.preprocess.shape[2])
         if self.weights_from:
-            backbone.load_state_dict(under("encoder.backbone.", Run(self.weights_from).best_weights()))
-        return ImageEncoder(backbone, grid=self.grid, frozen=self.freeze, whiten=whiten, bf16=self.mixed_precision)
+            learned = Run(self.weights_from).config["tasks"]["classes"]["train"]
+            if seen := {*self.class_names["val"], *self.class_names["test"]}.intersection(learned):
+                raise UserError(f"{self.weights_from} trained on '{min(seen)}', which is held out here. Use one split.")
 
     @cached_property
     def spec(self) -> Spec:
-        if self.hub:
-            features: tuple[int, ...] = (self.hub.width,)
-        else:
-            with seeded(0), torch.no_grad():
-                blank = torch.zeros(1, 1, *self.preprocess.shape, dtype=torch.uint8)
-                features = tuple(self._encoder(0).eval()(blank, Scope()).shape[2:])
-        return Spec(
-            kind="classes",
-            encoder=lambda extra: self._encoder(prod(features) if self.whiten else 0),
-            features=features,
-            outputs=self.ways,
-            loss=cross_entropy,
-            shots=self.shots,
-        )
+        return self.spec_for(self.ways, self.shots)
 
     @property
     def recipe(self) -> Recipe:

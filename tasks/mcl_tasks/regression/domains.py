@@ -1,8 +1,9 @@
 """Regression's presets."""
 
 from mcl_tasks.domain import Domain, Settings, methods_for
-from mcl_tasks.regression.plots import sinusoid_plots
+from mcl_tasks.regression.plots import sinusoid_plots, table_plots
 from mcl_tasks.regression.sinusoid import Sinusoid
+from mcl_tasks.regression.table import Table
 
 _QUICK: dict[str, Settings] = {
     "mcl": {"steps": 4000, "batch": 128},
@@ -25,4 +26,9 @@ def _paper(method: str, chosen: Settings) -> Settings:
     return _quick(method, chosen) | printed | ({"step_size": 0.01} if method == "amcl" else {})
 
 
+def _for_table(method: str, chosen: Settings) -> Settings:
+    return {"summarise": False}
+
+
 SINUSOID = Domain(Sinusoid, methods_for("values", "amcl"), {"quick": _quick, "paper": _paper}, sinusoid_plots)
+TABLE = Domain(Table, methods_for("values", "amcl-ridge"), {"quick": _for_table}, table_plots)

@@ -56,7 +56,7 @@ class Sinusoid(Tasks):
 
     @property
     def recipe(self) -> Recipe:
-        return Recipe(steps=3000, batch=64, rate=1e-2, validations=6, validation_episodes=300)
+        return Recipe(steps=2800, batch=64, rate=1e-2, validations=6, validation_episodes=300)
 
     def sample(self, rng: TaskRandom) -> Given:
         amplitude = rng.uniform(1, 1, low=0.1, high=5.0)

@@ -72,7 +72,7 @@ class Categorical:
         return (outputs.log_softmax(-1) * actions).sum(-1)
 
     def to_env(self, actions: Tensor) -> NDArray[Any]:
-        return actions.argmax(-1).flatten().numpy() + self.start
+        return (actions.argmax(-1).flatten() + self.start).numpy()
 
     def from_env(self, actions: NDArray[Any]) -> Tensor:
         return F.one_hot(torch.as_tensor(actions.reshape(-1) - self.start).long(), self.size).float()

@@ -4,12 +4,22 @@ from mcl_tasks.domain import Domain, Settings, methods_for
 from mcl_tasks.reinforcement.plots import reinforcement_plots
 from mcl_tasks.reinforcement.tasks import NAVIGATION, Reinforcement
 
+_INNER_LOOPS: dict[str, Settings] = {"amcl": {"inner_steps": 1, "step_size": 0.02}}
+
 
 def _quick(method: str, chosen: Settings) -> Settings:
+    settings = {"pooling": "max"} | _INNER_LOOPS.get(method, {})
     if chosen.get("env", NAVIGATION) != NAVIGATION:
-        return {}
+        return settings
     # Navigation rewards each move at once, so looking far ahead would add only noise.
-    return {"discount": 0.9, "smoothing": 0.8, "steps": 500, "rate": 8e-3}
+    return settings | {
+        "discount": 0.9,
+        "smoothing": 0.8,
+        "steps": 500,
+        "training_rollouts": 8,
+        "transitions": 128,
+        "rate": 8e-3,
+    }
 
 
 def _paper(method: str, chosen: Settings) -> Settings:

@@ -1,0 +1,213 @@
+"""Meta-learning from a table of many short series: devices, patients, batches."""
+
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
+from hashlib import sha256
+from pathlib import Path
+from statistics import NormalDist
+from typing import Annotated
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from pydantic import BeforeValidator, Field
+from torch import Tensor
+
+from mcl import MLP, Examples, Given, Learner, Recipe, Spec, TaskRandom, Tasks, UserError
+from mcl.protocol import Predictor
+from mcl.random import Split
+from mcl.settings import Count
+from mcl_tasks.regression.columns import Column, complete, encode, fit_columns, is_categorical
+from mcl_tasks.regression.pooled import fit_pooled
+from mcl_tasks.tables import DecimalMark, Sheet
+
+FOLDS = 5
+FEWEST_SERIES = 8
+MOST_QUERIES = 128
+HALF_WIDTH_90 = NormalDist().inv_cdf(0.95)
+
+Names = Annotated[list[str], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)]
+
+
+def gaussian_loss(outputs: Tensor, examples: Examples) -> Tensor:
+    """The negative log-likelihood of a mean and the log of a spread, which is what makes intervals honest."""
+    mean, log_spread = outputs[..., 0], outputs[..., 1].clamp(-8, 8)
+    return examples.mean(((mean - examples.y[..., 0]) / log_spread.exp()).square() / 2 + log_spread)
+
+
+def mean_error(outputs: Tensor, examples: Examples) -> Tensor:
+    return examples.mean((outputs[..., 0] - examples.y[..., 0]).square())
+
+
+@dataclass(frozen=True)
+class Series:
+    """Several series' encoded rows, end to end. Each row is its inputs, then its target."""
+
+    names: list[str]
+    rows: Tensor
+    lengths: Tensor
+
+
+@dataclass(eq=False, repr=False)
+class Table(Tasks):
+    """Each series is a task: `shots` of its rows are known, and the rest are predicted.
+
+    A fifth of the series test, a sixth of the others validate, and the MSE is in the target's own units.
+    """
+
+    name = "table"
+    metric = "mse"
+    higher_is_better = False
+    protocol = ("task", "x", "y", "shots", "forecast", "series")
+
+    table: Path | None = None
+    _: KW_ONLY
+    task: str = ""
+    x: Names = field(default_factory=list)
+    y: str = ""
+    shots: Count = 3
+    categorical: Names = field(default_factory=list)
+    """Inputs to read as categories although they look like numbers."""
+    decimal: DecimalMark | None = None
+    fold: Annotated[int, Field(ge=0, lt=FOLDS)] = 0
+    """Which fifth of the series is the test set."""
+    forecast: bool = False
+    """Know the rows that come first by the first input, and not random ones."""
+    # These are found out on creation, and stored so that a run means the same everywhere.
+    columns: list[Column] = field(default_factory=list)
+    series: dict[Split, list[str]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        names = [self.task, *self.x, self.y]
+        if not (self.table and self.x and all(names)) or len({name.casefold() for name in names}) < len(names):
+            raise UserError("A table needs --table FILE and different columns for --task, --x and --y.")
+        if strangers := set(self.categorical) - set(self.x):
+            raise UserError(f"'{min(strangers)}' is named as categorical, but is not among the --x columns.")
+        if not self.columns:
+            self.table = self.table.resolve()
+            self.series = self.series or self._divide()
+            words = [name for name in self.x if is_categorical(self._sheet, name, self.categorical)]
+            training = self._complete & np.isin(self._sheet.text(self.task), self.series["train"])
+            self.columns = fit_columns(self._sheet, [*self.x, self.y], words, training, self.decimal)
+
+    @cached_property
+    def _sheet(self) -> Sheet:
+        if not (self.table and self.table.is_file()):
+            raise UserError(f"There is no file {self.table}. Give the table's path with --table.")
+        return Sheet.read(self.table, [self.task, *self.x, self.y])
+
+    @cached_property
+    def _complete(self) -> np.typing.NDArray[np.bool_]:
+        self._sheet.check_filled(self.task, complete(self._sheet, [*self.x, self.y]))
+        return complete(self._sheet, [self.task, *self.x, self.y])
+
+    @cached_property
+    def _rows_of(self) -> dict[str, list[int]]:
+        rows: dict[str, list[int]] = {}
+        for index in self._complete.nonzero()[0].tolist():
+            rows.setdefault(self._sheet.text(self.task)[index], []).append(index)
+        return rows
+
+    def _divide(self) -> dict[Split, list[str]]:
+        usable = [name for name, rows in self._rows_of.items() if len(rows) > self.shots]
+        if len(usable) < FEWEST_SERIES:
+            raise UserError(
+                f"{self.table} has {len(usable)} series ('{self.task}') with over {self.shots} complete rows, but "
+                f"training and testing need {FEWEST_SERIES}. Add series, or lower --shots."
+            )
+        usable.sort(key=lambda name: sha256(name.encode()).digest())
+        test = usable[self.fold :: FOLDS]
+        rest = [name for index, name in enumerate(usable) if index % FOLDS != self.fold]
+        validation = max(2, len(rest) // 6)
+        return {"train": rest[validation:], "val": rest[:validation], "test": test}
+
+    @cached_property
+    def _splits(self) -> dict[Split, Series]:
+        encoded = encode(self._sheet, self.columns, self.decimal)
+        splits = {}
+        for split, listed in self.series.items():
+            names = [name for name in listed if len(self._rows_of.get(name, [])) > self.shots]
+            if not names:
+                raise UserError(f"No {split} series in {self.table} has over {self.shots} rows. Lower --shots.")
+            # Sorted rows make the result independent of the order in the file.
+            parts = [encoded[self._rows_of[name]] for name in names]
+            parts = [part[np.lexsort(part.numpy().T[::-1])] for part in parts]
+            splits[split] = Series(names, torch.cat(parts), torch.tensor([len(part) for part in parts]))
+        return splits
+
+    @cached_property
+    def _pooled(self) -> Predictor:
+        return fit_pooled(self._splits["train"].rows, self._splits["val"].rows)
+
+    @cached_property
+    def spec(self) -> Spec:
+        inputs = sum(column.width for column in self.columns[:-1])
+        return Spec(
+            kind="values",
+            encoder=lambda extra: MLP([inputs + extra, 32, 32], F.silu),
+            features=(32,),
+            outputs=2,
+            loss=mean_error,
+            context=inputs + 1,
+            components=16,
+        )
+
+    @property
+    def recipe(self) -> Recipe:
+        tested = len(self.series["test"])
+        episodes = tested * max(1, min(50, 5000 // tested))
+        return Recipe(steps=600, batch=32, weight_decay=0.1, validations=20, validation_episodes=300, episodes=episodes)
+
+    def names(self, split: Split) -> list[str]:
+        """The split's series, in the order in which validation and test episodes cycle through them."""
+        return self._splits[split].names
+
+    def distinct(self, split: Split) -> int:
+        return len(self.names(split))
+
+    def prepared(self, learner: Learner, split: Split) -> "Table":
+        self.distinct(split)  # This reads the file, so that a fault in it shows before a run is created.
+        return self
+
+    def sample(self, rng: TaskRandom) -> Given:
+        series, training = self._splits[rng.split], rng.split == "train"
+        chosen = rng.integers(below=len(series.names)) if training else torch.tensor(rng.indices) % len(series.names)
+        lengths, starts = series.lengths[chosen], (series.lengths.cumsum(0) - series.lengths)[chosen]
+        # Training varies the support's size, since `mcl adapt` takes any number of rows.
+        most = 2 * self.shots if training and not self.forecast else self.shots
+        known = (
+            (1 + rng.integers(below=most)).minimum(lengths - 1) if most > self.shots else torch.full_like(lengths, most)
+        )
+        skipped = self.shots if self.forecast else 0
+        count = min(int(series.lengths.max()), most + MOST_QUERIES) - skipped
+        places = skipped + rng.distinct(count, below=(lengths - skipped).clamp(min=count))
+        places = torch.cat([torch.arange(skipped).expand(len(rng), -1), places], 1)
+        places = places.gather(1, (places >= lengths[:, None]).argsort(stable=True))
+        real = places < lengths[:, None]
+        rows = series.rows[starts[:, None] + places * real]
+        is_known = torch.arange(places.shape[1]) < known[:, None]
+        x, y = rows[..., :-1], rows[..., -1:]
+        support = Examples(x, y * is_known[..., None], is_known).map(lambda tensor: tensor[:, :most])
+        return Given(support, Examples(x, y, real & ~is_known))
+
+    def objective(self, outputs: Tensor, query: Examples) -> Tensor:
+        return gaussian_loss(outputs, query)
+
+    def measure(self, episode: Given, support: Examples, predictor: Predictor) -> dict[str, Tensor]:
+        query, units = episode.asked, self.columns[-1].spread ** 2
+        outputs = predictor(query.x)
+        inside = (outputs[..., 0] - query.y[..., 0]).abs() <= HALF_WIDTH_90 * outputs[..., 1].exp()
+        return {
+            "mse": mean_error(outputs, query).double() * units,
+            "pooled": mean_error(self._pooled(query.x), query).double() * units,
+            "coverage": query.mean(inside.float()),
+        }
+
+    def notes(self) -> list[str]:
+        left_out = {
+            "rows with an empty cell": int((~self._complete).sum()),
+            f"series with {self.shots} rows or fewer": sum(len(rows) <= self.shots for rows in self._rows_of.values()),
+        }
+        notes = [f"Left out {what}: {count}." for what, count in left_out.items() if count]
+        return [*notes, f"The intervals are over {self.distinct('test')} held-out series."]
