@@ -14,6 +14,7 @@ from mcl.learners.l2ae import L2AE, L2AED
 from mcl.learners.mcl import AMCL, MCL
 from mcl.learners.metric import Cosine, Matching, ProtoNet, Relation
 from mcl.learners.ridge import AMCLRidge
+from mcl.learners.whitened import Whitened
 from mcl.protocol import Examples, Given, Spec, Tasks
 from mcl.random import TaskRandom
 from mcl.recipe import Recipe
@@ -21,6 +22,6 @@ from mcl.recipe import Recipe
 __all__ = [
     "AMCL", "ANIL", "CAVIA", "L2AE", "L2AED", "MAML", "MCL", "METHODS", "MLP", "AMCLRidge", "Concat", "Cosine",
     "Encoder", "Examples", "Given", "HeadLearner", "Learner", "Matching", "MetaComponents", "MetaSGD", "Pooled",
-    "ProtoNet", "Recipe", "Relation", "Scope", "Score", "Spec", "TaskRandom", "Tasks", "UserError", "evaluate",
-    "train",
+    "ProtoNet", "Recipe", "Relation", "Scope", "Score", "Spec", "TaskRandom", "Tasks", "UserError", "Whitened",
+    "evaluate", "train",
 ]  # fmt: skip

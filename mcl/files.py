@@ -4,9 +4,11 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
@@ -47,17 +49,29 @@ def read_json(path: Path) -> dict[str, Any]:
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], notes: Any = None) -> None:
     """Tensors, and any JSON value beside them, in one safetensors file."""
     copies = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+    # One key, since safetensors writes several in any order, and equal runs should give equal files.
+    metadata = {"mcl": json.dumps({"notes": notes, "sha256": _digest(copies, notes)})}
     with replacing(path) as temporary:
-        temporary.write_bytes(save(copies, {"notes": json.dumps(notes)}))
+        temporary.write_bytes(save(copies, metadata))
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
     try:
         with safe_open(path, "pt") as file:
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-            return tensors, json.loads((file.metadata() or {}).get("notes", "null"))
+            metadata = json.loads((file.metadata() or {}).get("mcl", "{}"))
+        if metadata and metadata.get("sha256") != _digest(tensors, metadata.get("notes")):
+            raise ValueError("its checksum does not match")
+        return tensors, metadata.get("notes")
     except (SafetensorError, ValueError, FileNotFoundError) as error:
         raise UserError(f"{path} is damaged or missing ({error}). Restore it from a copy.") from None
+
+
+def _digest(tensors: Mapping[str, Tensor], notes: Any) -> str:
+    digest = sha256(json.dumps(notes).encode())
+    for name in sorted(tensors):
+        digest.update(name.encode() + tensors[name].flatten().view(torch.uint8).numpy().tobytes())
+    return digest.hexdigest()
 
 
 def check_format(found: Any, newest: int, path: Path) -> None:

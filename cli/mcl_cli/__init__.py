@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from mcl_cli import data, runs, training
+from mcl_cli import data, models, runs, studies, training
 
 app = typer.Typer(
     help="Learn from a few examples: image classification, regression and meta-RL.",
@@ -15,7 +15,8 @@ app = typer.Typer(
 )
 for command in (
     *(training.regress, training.navigate, training.classify, training.pretrain),
-    *(runs.evaluate, runs.resume, data.data),
+    *(runs.evaluate, runs.resume, studies.report, studies.analyse, studies.sweep),
+    *(models.adapt, models.predict, models.export, data.data),
 ):
     app.command()(command)
 

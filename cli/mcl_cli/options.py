@@ -1,11 +1,24 @@
 """The flags that commands share, and the settings that they amount to."""
 
 import tomllib
+from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from typer import Option
+from typer import Argument, BadParameter, Option
 
+if TYPE_CHECKING:
+    from mcl.runs import Run
+
+
+class Style(StrEnum):
+    text = "text"
+    markdown = "markdown"
+    latex = "latex"
+
+
+Runs = Annotated[list[Path], Argument(metavar="RUN...", show_default=False)]
+Format = Annotated[Style | None, Option("--format", help="Print a table in this form.")]
 Method = Annotated[str | None, Option(help="amcl, mcl or a baseline. A wrong name lists those that fit.")]
 Preset = Annotated[str | None, Option(help="quick (the default) or paper.")]
 Steps = Annotated[int | None, Option(help="Training steps.")]
@@ -22,7 +35,7 @@ Dataset = Annotated[str | None, Option(help="A name from 'mcl data', or a folder
 Backbone = Annotated[str | None, Option(help="conv4, resnet12, a run to start from, a hub model or a model folder.")]
 DataDir = Annotated[Path | None, Option(envvar="MCL_DATA_DIR", help="Holds one folder per data set.")]
 Env = Annotated[str | None, Option(help="A Gymnasium ID, or module:function in the current folder.")]
-Decimal = Annotated[str | None, Option(help="The table's decimal mark, . or , where it is ambiguous.")]
+Decimal = Annotated[Literal[".", ","] | None, Option(help="The table's decimal mark, where it is ambiguous.")]
 TableFile = Annotated[Path | None, Option("--table", help="A CSV or .xlsx file of many short series.")]
 
 
@@ -32,6 +45,18 @@ def parse_value(text: str) -> Any:
         return tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
         return text
+
+
+def assignment(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise BadParameter(f"expected NAME=VALUE, but got '{text}'.")
+    return name.strip().replace("-", "_"), value.strip()
+
+
+def located(run: "Run", data_dir: Path | None) -> dict[str, Any]:
+    """MCL_DATA_DIR may be set for good, so runs that read no data set pass over it."""
+    return {"data_dir": data_dir} if data_dir and "data_dir" in run.config["tasks"] else {}
 
 
 def given(**flags: Any) -> dict[str, Any]:
@@ -48,10 +73,6 @@ def gather(config: Path | None, assignments: list[str] | None, **flags: Any) -> 
             pairs += tomllib.loads(config.read_text(encoding="utf-8-sig")).items()
         except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
             raise UserError(f"{config} is not TOML in UTF-8: {error}. Write lines such as: shots = 5") from None
-    for assignment in assignments or []:
-        name, equals, text = assignment.partition("=")
-        if not equals:
-            raise UserError(f"--set expects NAME=VALUE, but got '{assignment}'.")
-        pairs.append((name.strip(), parse_value(text.strip())))
+    pairs += [(name, parse_value(text)) for name, text in map(assignment, assignments or [])]
     pairs += given(**flags).items()
     return {name.replace("-", "_"): value for name, value in pairs}

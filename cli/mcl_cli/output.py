@@ -1,8 +1,10 @@
 """Standard output holds the result and nothing else."""
 
+import csv
 import json
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
@@ -33,3 +35,46 @@ def emit_results(results: dict[str, Any], as_json: bool) -> None:
     from mcl_tasks.results import sentences
 
     emit(brief(results), [*sentences(results), f"Run: {results['run']}"], as_json)
+
+
+def emit_records(records: Iterable[dict[str, Any]], style: str) -> int:
+    """Print each record as it comes, as "json", "csv" or "text", and return how many hold an error."""
+    failures, writer, index = 0, csv.writer(sys.stdout, lineterminator="\n"), -1
+    for index, record in enumerate(records):
+        if "error" in record:
+            failures += 1
+            print(f"Error: {record['error']}", file=sys.stderr)
+        if style == "json":
+            print("," if index else "[", json.dumps(record), sep="\n", end="")
+            continue
+        cells = [*record.get("inputs", {}).items()]
+        cells += [(name, record[name]) for name in _COLUMNS if name in record]
+        if style == "csv":
+            if not index:
+                writer.writerow(_inert(name) for name, _ in cells)
+            writer.writerow(_inert(value) for _, value in cells)
+        elif "path" in record:
+            label = "unreadable" if "error" in record else _label(record)
+            print(f"{label:<40} {record['path']}")
+        else:
+            if not index:
+                print(*(f"{name:>12}" for name, _ in cells))
+            print(*(f"{value:>12.6g}" if isinstance(value, float) else f"{value or '':>12}" for _, value in cells))
+    if style == "json":
+        print("\n]" if index >= 0 else "[]")
+    return failures
+
+
+_COLUMNS = ("path", "label", "best", "probability", "familiarity", "prediction", "low", "high")
+
+
+def _label(record: dict[str, Any]) -> str:
+    if record["label"] is None:
+        return f"unknown (nearest: {record['best']})"
+    return f"{record['probability']:>4.0%} {record['label']}"
+
+
+def _inert(value: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula, so that gets a leading apostrophe."""
+    formula = isinstance(value, str) and re.match(r"[=+@\t\r-]", value) and not re.fullmatch(r"[+-][\d.,eE]+", value)
+    return f"'{value}" if formula else value

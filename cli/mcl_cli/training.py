@@ -9,14 +9,20 @@ from mcl_cli import options as o
 from mcl_cli.output import emit_results, working
 
 
-def _start(domain: str, settings: dict[str, Any], out: Path | None, device: str, as_json: bool) -> None:
+def domain_of(command: str, settings: dict[str, Any]) -> str:
+    if command == "regress":
+        return "table" if {"table", "task", "x", "y"} & settings.keys() else "sinusoid"
+    return {"navigate": "reinforcement", "classify": "images", "pretrain": "pretraining"}[command]
+
+
+def _start(command: str, settings: dict[str, Any], out: Path | None, device: str, as_json: bool) -> None:
     with working():
         from mcl.runs import Run
         from mcl_tasks.experiments import DOMAINS, Experiment
 
         if out:
             Run(out).check_unused()
-        results = Experiment.plan(DOMAINS[domain], settings).carry_out(out, device)
+        results = Experiment.plan(DOMAINS[domain_of(command, settings)], settings).carry_out(out, device)
     emit_results(results, as_json)
 
 
@@ -41,7 +47,7 @@ def regress(
     """Train, test and plot on sinusoids, or on a table."""
     settings = o.gather(config, assignments, method=method, preset=preset, steps=steps, seed=seed)
     settings |= o.given(shots=shots, table=table, task=task, x=x, y=y, categorical=categorical, decimal=decimal)
-    _start("table" if {"table", "task", "x", "y"} & settings.keys() else "sinusoid", settings, out, device, as_json)
+    _start("regress", settings, out, device, as_json)
 
 
 def navigate(
@@ -59,7 +65,7 @@ def navigate(
 ) -> None:
     """Train, test and plot on 2D navigation, or in your environment."""
     settings = o.gather(config, assignments, method=method, preset=preset, steps=steps, seed=seed)
-    _start("reinforcement", settings | o.given(rollouts=rollouts, env=env), out, device, as_json)
+    _start("navigate", settings | o.given(rollouts=rollouts, env=env), out, device, as_json)
 
 
 def classify(
@@ -82,7 +88,7 @@ def classify(
     """Train, test and plot on images. With no --dataset, on drawn shapes."""
     settings = o.gather(config, assignments, method=method, preset=preset, steps=steps, seed=seed, data_dir=data_dir)
     settings |= o.given(dataset=dataset, ways=ways, shots=shots, queries=queries, backbone=backbone)
-    _start("images", settings, out, device, as_json)
+    _start("classify", settings, out, device, as_json)
 
 
 def pretrain(
@@ -100,4 +106,4 @@ def pretrain(
 ) -> None:
     """Train a backbone on all training classes, for classify --backbone."""
     settings = o.gather(config, assignments, preset=preset, steps=steps, seed=seed, data_dir=data_dir)
-    _start("pretraining", settings | o.given(dataset=dataset, backbone=backbone), out, device, as_json)
+    _start("pretrain", settings | o.given(dataset=dataset, backbone=backbone), out, device, as_json)

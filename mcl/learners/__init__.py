@@ -7,10 +7,11 @@ from mcl.learners.l2ae import L2AE, L2AED
 from mcl.learners.mcl import AMCL, MCL
 from mcl.learners.metric import Cosine, Matching, ProtoNet, Relation
 from mcl.learners.ridge import AMCLRidge
+from mcl.learners.whitened import Whitened
 
 _LEARNERS: list[type[Learner]] = [
     *(MCL, AMCL, AMCLRidge, L2AE, L2AED),
-    *(ProtoNet, Cosine, Matching, Relation),
+    *(ProtoNet, Cosine, Whitened, Matching, Relation),
     *(MAML, ANIL, MetaSGD, CAVIA, Concat, Pooled),
 ]
 METHODS = {learner.method: learner for learner in _LEARNERS}

@@ -58,7 +58,7 @@ class AMCLRidge(MCL):
         basis, mean, noise = prior(features)
         weight = support.mask.repeat_interleave(targets, 1)[..., None] / noise
         rows, errors = basis * weight, (support.y.flatten(1)[..., None] - mean) * weight
-        gain = _gain(rows)
+        gain = ridge_gain(rows)
         change = gain @ errors
 
         def head(queries: Tensor) -> Tensor:
@@ -72,7 +72,7 @@ class AMCLRidge(MCL):
         return head
 
 
-def _gain(rows: Tensor) -> Tensor:
+def ridge_gain(rows: Tensor) -> Tensor:
     """(R'R + I)^-1 R', which equals R'(RR' + I)^-1, by whichever system is smaller."""
     identity = torch.eye(min(rows.shape[1:]), dtype=rows.dtype, device=rows.device)
     gain: Tensor

@@ -1,9 +1,12 @@
-"""The domains: regression, meta-RL and image classification."""
+"""The domains (regression, meta-RL and image classification), and the predictors that come of them."""
 
+from mcl_tasks.classification.classifier import Classifier
 from mcl_tasks.classification.tasks import Images
 from mcl_tasks.experiments import load
+from mcl_tasks.regression.regressor import Regressor
 from mcl_tasks.regression.sinusoid import Sinusoid
 from mcl_tasks.regression.table import Table
+from mcl_tasks.reinforcement.policy import Policy
 from mcl_tasks.reinforcement.tasks import Reinforcement
 
-__all__ = ["Images", "Reinforcement", "Sinusoid", "Table", "load"]
+__all__ = ["Classifier", "Images", "Policy", "Regressor", "Reinforcement", "Sinusoid", "Table", "load"]

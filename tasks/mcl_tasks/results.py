@@ -8,6 +8,7 @@ import numpy as np
 
 from mcl import Learner, Recipe, Score, Tasks, UserError
 from mcl.runs import Run
+from mcl_tasks.published import published
 
 Results = dict[str, Any]
 # These stand beside the score in its own units, so a paired difference means something.
@@ -32,6 +33,8 @@ def summarise(score: Score, tasks: Tasks, learner: Learner, recipe: Recipe, run:
     results |= {"method": learner.method, "run": str(run.folder), "protocol": protocol, "notes": tasks.notes()}
     if learner.spec.kind == "classes":
         results["norm"] = learner.norm
+    if paper := published(tasks, learner):
+        results["published"] = paper
     if "optimal" in score.beside:
         results["optimal"] = score.beside["optimal"].mean
     results["beside"] = {
@@ -55,6 +58,14 @@ def paired(results: Results, reference: Results) -> Score | None:
     return Score(results["metric"], np.subtract(results["values"], reference["values"]), distinct=results["distinct"])
 
 
+def pooled_over_seeds(runs: list[Results]) -> Results:
+    """Each task's mean over runs on the same tasks. The interval is over tasks; `seeds` has each run's mean."""
+    first = runs[0]
+    score = Score(first["metric"], np.mean([each["values"] for each in runs], 0), distinct=first["distinct"])
+    kept = {name: first[name] for name in ("metric", "episodes", "method", "protocol", "notes", "distinct")}
+    return kept | figure(score) | {"seeds": [each["mean"] for each in runs], "values": score.values.tolist()}
+
+
 def written(value: dict[str, Any], metric: str, sign: str = "") -> str:
     """A mean and its interval as people write them. Shares become percentages."""
     mean, interval = (math.nan if value[key] is None else value[key] for key in ("mean", "ci95"))
@@ -73,6 +84,8 @@ def sentences(results: Results) -> list[str]:
         if "difference" in other:
             line += f"; paired difference {written(other['difference'], metric, '+')}"
         lines.append(line)
+    if paper := results.get("published"):
+        lines.append(f"  the paper, on this test protocol: {f'{paper:.2%}' if metric == 'accuracy' else paper}")
     if draws := results.get("draws"):
         lines.append("  over {count} draws: best {best:.2%}, mean {mean:.2%}, worst {worst:.2%}".format(**draws))
     return [*lines, *results["notes"]]

@@ -1,0 +1,95 @@
+"""The commands that show and compare what runs learned."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from mcl_cli import options as o
+from mcl_cli.output import brief, emit, working
+from mcl_cli.training import domain_of
+
+
+class Analysis(StrEnum):
+    components = "components"
+    attributes = "attributes"
+    outliers = "outliers"
+    embeddings = "embeddings"
+
+
+class Command(StrEnum):
+    regress = "regress"
+    navigate = "navigate"
+    classify = "classify"
+    pretrain = "pretrain"
+
+
+def report(
+    folders: o.Runs,
+    out: Annotated[Path | None, Option(help="By default report.html, inside the run if there is only one.")] = None,
+    tensorboard: Annotated[Path | None, Option(help="Also write the learning curves here, for TensorBoard.")] = None,
+) -> None:
+    """Write one self-contained HTML page about runs."""
+    with working():
+        from mcl.runs import Run
+        from mcl_tasks.report import write_report, write_tensorboard
+
+        out = out or (folders[0] if len(folders) == 1 else Path()) / "report.html"
+        runs = [Run(folder) for folder in folders]
+        write_report(runs, out)
+        if tensorboard:
+            write_tensorboard(runs, tensorboard)
+    print(f"Wrote {out}")
+
+
+def analyse(
+    analysis: Analysis,
+    folder: Annotated[Path, Argument(metavar="RUN")],
+    data_dir: o.DataDir = None,
+    assignments: o.Set = None,
+    as_json: o.Json = False,
+) -> None:
+    """Redo one of the papers' analyses on a run on images. The picture joins the run's plots."""
+    with working():
+        from mcl import UserError
+        from mcl.runs import Run
+        from mcl_tasks import Images, load, plotting
+        from mcl_tasks.classification.analyses import ANALYSES
+        from mcl_tasks.results import written
+
+        run = Run(folder)
+        learner, tasks = load(folder, **o.gather(None, assignments) | o.located(run, data_dir))
+        if not isinstance(tasks, Images):
+            raise UserError(f"{folder} is not a run on images. Its own pictures are in {run.plots}.")
+        picture, figures = ANALYSES[analysis](tasks, learner)
+        path = run.plots / f"{analysis}.png"
+        plotting.save(picture, path)
+    shown = {name: written(value, "accuracy") if isinstance(value, dict) else value for name, value in figures.items()}
+    lines = [
+        f"{name}: {value:.3f}" if isinstance(value, float) else f"{name}: {value}" for name, value in shown.items()
+    ]
+    emit(figures | {"plot": str(path)}, [*lines, f"Wrote {path}"], as_json)
+
+
+def sweep(
+    command: Command,
+    over: Annotated[list[str], Option(metavar="NAME=A,B,C", help="A setting and its values. It can repeat.")],
+    out: Annotated[Path, Option(help="The folder for the runs. The same command goes on where it stopped.")],
+    config: o.Config = None,
+    assignments: o.Set = None,
+    data_dir: o.DataDir = None,
+    style: o.Format = None,
+    device: o.Device = "auto",
+    as_json: o.Json = False,
+) -> None:
+    """Run a training command for every combination of settings. Results are pooled over 'seed'."""
+    with working():
+        from mcl_tasks.experiments import DOMAINS
+        from mcl_tasks.results import as_text, comparison
+        from mcl_tasks.sweep import sweep
+
+        fixed = o.gather(config, assignments, data_dir=data_dir if command in ("classify", "pretrain") else None)
+        axes = {name: [o.parse_value(each) for each in text.split(",")] for name, text in map(o.assignment, over)}
+        results = sweep(DOMAINS[domain_of(command, fixed | axes)], fixed, axes, out, device)
+    emit([brief(each) for each in results], [as_text(comparison(results), style or "text")], as_json)

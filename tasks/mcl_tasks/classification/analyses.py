@@ -1,0 +1,168 @@
+"""The papers' analyses of what an image model learned. Each gives a picture and its figures."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from mcl import MCL, HeadLearner, Learner, Score, TaskRandom, UserError
+from mcl.learners.l2ae import ChannelAttention
+from mcl.learners.metric import cosines, squared_distances
+from mcl.random import Split
+from mcl.sets import set_means
+from mcl_tasks.classification.episodes import accuracy, draw_rows, episode
+from mcl_tasks.classification.plots import show
+from mcl_tasks.classification.shapes import COLOURS, SIDES
+from mcl_tasks.classification.tasks import Images
+from mcl_tasks.plotting import panels
+from mcl_tasks.results import figure
+
+Analysis = tuple[Figure, dict[str, Any]]
+MOST_IMAGES = 3000
+
+
+def _features(tasks: Images, learner: Learner, split: Split) -> tuple[Tensor, Tensor, list[str]]:
+    """An even sample of a split: row numbers, features [images, width] and class names."""
+    rows, take = tasks.prepared(learner, split).table(split)
+    chosen = torch.arange(0, len(rows.order), 1 + len(rows.order) // MOST_IMAGES)
+    parts = [learner.encoder(take(part)[None], learner.scope())[0].flatten(1) for part in chosen.split(100)]
+    return chosen, torch.cat(parts), [rows.names[label] for label in rows.labels[chosen]]
+
+
+def _components(learner: Learner) -> Tensor:
+    if not isinstance(learner, MCL):
+        raise UserError(f"This analysis needs meta-components, and {learner.method} has none. Give an mcl or amcl run.")
+    return learner.bank.components.flatten(1)
+
+
+def components(tasks: Images, learner: Learner) -> Analysis:
+    """The test images that score highest on each of the components whose scores vary most (MCL, Figure 2)."""
+    bank = _components(learner)
+    rows, features, _ = _features(tasks, learner, "test")
+    scores = cosines(features, bank)
+    shown = scores.std(0).argsort(descending=True)[:8]
+    top = rows[scores[:, shown].topk(8, dim=0).indices.T]
+    picture, axes = panels(*top.shape, 0.95, 0.95)
+    for each, pixels in zip(axes, tasks.pictures("test", top.flatten().tolist()), strict=True):
+        show(each, pixels)
+    for each, number in zip(axes[:: top.shape[1]], shown.tolist(), strict=True):
+        each.set_ylabel(f"no. {number}", fontsize=9)
+    return picture, {"components": shown.tolist()}
+
+
+def attributes(tasks: Images, learner: Learner) -> Analysis:
+    """Pearson correlations between components and linear classifiers of colour and shape (MCL, Figure 3)."""
+    if tasks.dataset != "shapes":
+        raise UserError("Only the drawn shapes have known attributes. Train on them: mcl classify --set components=11")
+    bank, names = _components(learner), [*COLOURS, *SIDES]
+    parts = [_features(tasks, learner, split) for split in ("val", "test")]
+    features = F.normalize(torch.cat([part[1] for part in parts]), dim=1)
+    present = torch.tensor([[name in label.split() for name in names] for part in parts for label in part[2]]).float()
+    centred = features - features.mean(0)
+    classifiers = torch.linalg.solve(centred.T @ centred + torch.eye(centred.shape[1]), centred.T @ present).T
+
+    def correlations(vectors: Tensor) -> Tensor:
+        return cosines(classifiers - classifiers.mean(1, keepdim=True), vectors - vectors.mean(-1, keepdim=True))
+
+    controls = correlations(torch.randn(200, *bank.shape, generator=torch.Generator().manual_seed(0)))
+    picture, axes = panels(1, 2, 4.8, 3.8)
+    for each, title, values in zip(axes, ("learned", "random"), (correlations(bank), controls[0]), strict=True):
+        image = each.imshow(values, cmap="RdBu_r", vmin=-1, vmax=1, aspect="auto")
+        each.set(title=f"{title} components", xlabel="component", yticks=range(len(names)), yticklabels=names)
+    picture.colorbar(image, ax=axes, label="Pearson correlation")
+    best = controls.abs().amax(-1).mean(-1)
+    return picture, {
+        "mean best correlation": float(correlations(bank).abs().amax(-1).mean()),
+        "the same for random components": float(best.mean()),
+        "random components' 97.5th percentile": float(best.quantile(0.975)),
+    }
+
+
+def _with_outliers(tasks: Images, learner: Learner, indices: range) -> tuple[Any, Any, Tensor]:
+    """Test episodes, the same with each class's last support image swapped for another class's, and their rows."""
+    if not isinstance(learner, HeadLearner) or tasks.shots < 2:
+        raise UserError("This analysis needs a run with several shots, and a method that embeds its examples.")
+    rows, take = tasks.table("test")
+    chosen = draw_rows(rows, TaskRandom(indices, split="test"), tasks.ways, tasks.shots + tasks.queries)
+    swapped = chosen.clone()
+    swapped[..., tasks.shots - 1] = chosen[..., tasks.shots - 1].roll(1, 1)
+    return episode(chosen, tasks.shots, take), episode(swapped, tasks.shots, take), swapped
+
+
+def outliers(tasks: Images, learner: Learner, episodes: int = 300) -> Analysis:
+    """Accuracy with one support image per class swapped, for the method and for mean pooling of its features."""
+    tasks = tasks.prepared(learner, "test")
+    values: dict[str, list[Tensor]] = {}
+    for start in range(0, episodes, tasks.at_once):
+        pair = _with_outliers(tasks, learner, range(start, min(start + tasks.at_once, episodes)))[:2]
+        assert isinstance(learner, HeadLearner)
+        for name, given in zip(("clean", "swapped"), pair, strict=True):
+            scope = learner.scope()
+            support, queries = (learner.encoder(part.x, scope).flatten(2) for part in (given.known, given.asked))
+            logits = {
+                learner.method: learner.fit(support, given.known, scope)(queries),
+                "mean pooling": -squared_distances(queries, set_means(support, given.known.members)),
+            }
+            for method, each in logits.items():
+                values.setdefault(f"{method}, {name}", []).append(accuracy(each, given.asked))
+    scores = {name: Score("accuracy", torch.cat(parts).double().numpy()) for name, parts in values.items()}
+    picture, (axes,) = panels(1, 1, 6, 2.6)
+    axes.errorbar(
+        [each.mean for each in scores.values()], list(scores), xerr=[each.ci95 for each in scores.values()], fmt="o"
+    )
+    axes.set(xlabel=f"accuracy, with 95% interval over {episodes} episodes", ylim=(3.5, -0.5))
+    scores["paired difference, swapped"] = scores[f"{learner.method}, swapped"] - scores["mean pooling, swapped"]
+    return picture, {name: figure(score) for name, score in scores.items()}
+
+
+def embeddings(tasks: Images, learner: Learner) -> Analysis:
+    """t-SNE of an episode with outliers, and the weight that each support image got (L2AE-D, Figure 5)."""
+    pool = getattr(learner, "pool", None)
+    if not isinstance(pool, ChannelAttention):
+        raise UserError(
+            "This analysis needs L2AE's aggregation. Give an l2ae or l2ae-d run, or one with pooling = l2ae."
+        )
+    if not find_spec("sklearn"):
+        raise UserError("t-SNE needs scikit-learn. Run: pip install scikit-learn")
+    from sklearn.manifold import TSNE
+
+    tasks = replace(tasks, ways=min(tasks.ways, 5)).prepared(learner, "test")
+    _, given, rows = _with_outliers(tasks, learner, range(1))
+    scope, members = learner.scope(), given.known.members
+    support, queries = (learner.encoder(part.x, scope).flatten(2) for part in (given.known, given.asked))
+    groups = {
+        "support": support,
+        "query": queries,
+        "mean": set_means(support, members),
+        "aggregated": pool(support, members),
+    }
+    points = torch.cat(list(groups.values()), 1)[0]
+    places = TSNE(perplexity=min(15, len(points) // 4), random_state=0).fit_transform(points.numpy())
+    weights = pool.attend(pool.stacks(support, members), scope)[0].mean(1)
+    picture = Figure(figsize=(11, 5), layout="constrained")
+    left, right = picture.subfigures(1, 2)
+    axes = left.subplots()
+    for (name, group), marker, size in zip(groups.items(), "o+D^", (25, 25, 70, 110), strict=True):
+        count = group.shape[1]
+        colours = [f"C{index * tasks.ways // count}" for index in range(count)]
+        axes.scatter(*places[:count].T, size, colours, marker=marker, alpha=0.7, label=name)
+        places = places[count:]
+    axes.set(xticks=[], yticks=[], title="t-SNE")
+    axes.legend()
+    right.suptitle("Mean weight over channels; each class's last image is another class's", fontsize=10)
+    pictures = iter(tasks.pictures("test", rows[0, :, : tasks.shots].flatten().tolist()))
+    for way, line in enumerate(right.subplots(tasks.ways, tasks.shots)):
+        for each, weight in zip(line, weights[way], strict=True):
+            show(each, next(pictures), f"C{way}")
+            each.set_xlabel(f"{weight:.2f}", fontsize=9, labelpad=1)
+    return picture, {"outliers' mean weight": float(weights[:, -1].mean()), "even weight": 1 / tasks.shots}
+
+
+ANALYSES: dict[str, Callable[[Images, Learner], Analysis]] = {
+    analysis.__name__: torch.no_grad()(analysis) for analysis in (components, attributes, outliers, embeddings)
+}

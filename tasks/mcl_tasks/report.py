@@ -1,0 +1,99 @@
+"""One self-contained HTML page about one run or several."""
+
+import io
+import json
+from base64 import b64encode
+from html import escape
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from mcl import UserError
+from mcl.files import read_json, write_text
+from mcl.runs import Run
+from mcl_tasks.plotting import learning_curves
+from mcl_tasks.results import Results, comparison, sentences
+
+HEAD = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="generator" content="mcl">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<style>
+body { font: 16px/1.5 system-ui, sans-serif; color: #222; max-width: 60rem; margin: 2rem auto; padding: 0 1rem }
+h2 { border-top: 1px solid #ddd; margin-top: 2.5rem; padding-top: 1rem; overflow-wrap: anywhere }
+table { border-collapse: collapse; display: block; overflow-x: auto; margin: 1rem 0 }
+th, td { text-align: left; padding: .25rem 1.5rem .25rem 0; border-bottom: 1px solid #eee }
+figure { margin: 1.5rem 0 }
+figcaption { color: #666 }
+img { max-width: 100% }
+.score { font-size: 1.25rem; font-weight: 600 }
+</style>
+"""
+
+
+def write_report(runs: list[Run], out: Path) -> None:
+    """It may replace an earlier report, which can always be made again, but no other file."""
+    if out.exists() and not (out.is_file() and b'name="generator" content="mcl"' in out.read_bytes()[:200]):
+        raise UserError(f"{out} already exists, and is not a report. Choose another --out.")
+    results = [_results(run) for run in runs]
+    title = f"{len(runs)} runs compared" if len(runs) > 1 else f"{results[0]['method']} on {_subject(results[0])}"
+    parts = [HEAD, f"<title>{escape(title)}</title>", f"<h1>{escape(title)}</h1>"]
+    if len(runs) > 1:
+        curves = io.BytesIO()
+        learning_curves({str(run.folder): run.history for run in runs}, results[0]["metric"]).savefig(curves, dpi=110)
+        parts += [
+            _table(comparison(results)),
+            "<p>Intervals are 95%. A paired difference is from the first run, task by task.</p>",
+            _figure(curves.getvalue(), "learning curves"),
+        ]
+    for run, each in zip(runs, results, strict=True):
+        score, *rest = (escape(line.strip()) for line in sentences(each))
+        parts += [f"<h2>{escape(str(run.folder))}</h2>", f'<p class="score">{score}</p>']
+        parts += [f"<p>{'<br>'.join(rest)}</p>", _table(_rows(each["protocol"], "test protocol"))]
+        parts += [_figure(path.read_bytes(), path.stem) for path in sorted(run.plots.glob("*.png"))]
+        tables = (_table(_rows(run.config[part], part)) for part in ("tasks", "learner", "recipe", "versions"))
+        parts.append(f"<details><summary>All settings</summary>{''.join(tables)}</details>")
+    write_text(out, "\n".join(parts) + "\n</html>\n")
+
+
+def write_tensorboard(runs: list[Run], folder: Path) -> None:
+    if not find_spec("tensorboard"):
+        raise UserError("This needs TensorBoard. Run: pip install tensorboard")
+    from torch.utils.tensorboard import SummaryWriter
+
+    for index, run in enumerate(runs, 1):
+        with SummaryWriter(str(folder / f"{index}-{run.folder.resolve().name}")) as writer:
+            for row in run.history:
+                for name in row.keys() - {"step"}:
+                    writer.add_scalar(name, row[name], int(row["step"]))
+
+
+def _results(run: Run) -> Results:
+    if not run.results_file.exists() and run.config:
+        raise UserError(f"{run.folder} has no results yet. Finish it with: mcl resume {run.folder}")
+    return read_json(run.results_file) | {"run": str(run.folder)}
+
+
+def _subject(results: Results) -> str:
+    protocol = results["protocol"]
+    return str(protocol.get("dataset") or protocol.get("env") or protocol.get("y") or protocol["tasks"])
+
+
+def _rows(settings: dict[str, Any], title: str) -> list[list[str]]:
+    texts = {
+        name: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        for name, value in settings.items()
+    }
+    return [[title, ""], *([name, text if len(text) < 120 else text[:117] + "..."] for name, text in texts.items())]
+
+
+def _table(rows: list[list[str]]) -> str:
+    tags = ["th"] + ["td"] * (len(rows) - 1)
+    lines = ("".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row) for tag, row in zip(tags, rows, strict=True))
+    return f"<table>{''.join(f'<tr>{line}</tr>' for line in lines)}</table>"
+
+
+def _figure(png: bytes, name: str) -> str:
+    image = f'<img alt="{escape(name)}" src="data:image/png;base64,{b64encode(png).decode()}">'
+    return f"<figure><figcaption>{escape(name.capitalize())}</figcaption>{image}</figure>"

@@ -1,0 +1,80 @@
+"""The fast layers against torch's plain ones."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mcl import Scope
+from mcl.encoders import winograd
+from mcl.encoders.base import Folded
+from mcl.encoders.convnets import Conv4, ResNet12
+from mcl.encoders.layers import ConvNorm
+
+
+@given(st.integers(1, 11), st.integers(1, 11))
+def test_winograd_is_a_convolution(height, width):
+    torch.manual_seed(0)
+    x, weight = torch.randn(2, height, width, 3).double(), torch.randn(5, 3, 3, 3).double()
+    expected = F.conv2d(x.permute(0, 3, 1, 2), weight, padding=1).permute(0, 2, 3, 1)
+    torch.testing.assert_close(winograd.convolve(x, weight), expected)
+
+
+@pytest.mark.parametrize("channels", [1, 3, 8, 128])
+@pytest.mark.parametrize("norm", ["frozen", "support", "batch"])
+@pytest.mark.parametrize("training", [True, False])
+def test_a_block_is_convolution_batch_norm_and_pooling(channels, norm, training):
+    torch.manual_seed(0)
+    block = ConvNorm(channels, 6).double().train(training)
+    for tensor in (block.gain, block.shift, block.running_mean):
+        torch.nn.init.normal_(tensor)
+    support, query = torch.randn(2, 2, 4, 7, 7, channels).double() + 1
+
+    def plain(task):
+        known, asked = (F.conv2d(x[task].permute(0, 3, 1, 2), block.kernel, padding=1) for x in (support, query))
+        variance, mean = torch.var_mean(known if norm == "support" else asked, (0, 2, 3), correction=0)
+        if norm == "frozen" and not training:
+            variance, mean = block.running_variance, block.running_mean
+        normal = (asked.permute(0, 2, 3, 1) - mean) / (variance + 1e-5).sqrt() * block.gain + block.shift
+        return F.max_pool2d(normal.permute(0, 3, 1, 2), 2).permute(0, 2, 3, 1)
+
+    scope = Scope(norm)
+    block(support, scope)
+    actual, expected = block(query, scope, pool=True), torch.stack([plain(0), plain(1)])
+    torch.testing.assert_close(actual, expected)
+    gradients = (torch.autograd.grad(each.sin().sum(), list(block.parameters())) for each in (actual, expected))
+    torch.testing.assert_close(*gradients)
+
+
+@pytest.mark.parametrize("channels", [3, 8])
+def test_running_statistics_settle_on_the_data(channels):
+    block, x = ConvNorm(channels, 4), torch.randn(1, 8, 6, 6, channels) + 2
+    for _ in range(120):
+        trained = block(x, Scope())
+    torch.testing.assert_close(block.eval()(x, Scope()), trained, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("backbone", "size", "features"), [(Conv4, 84, (5, 5, 64)), (Conv4, 28, (3, 3, 64)), (ResNet12, 32, (2, 2, 640))]
+)
+def test_backbones_have_the_papers_shapes(backbone, size, features):
+    assert backbone(3)(torch.randn(1, 2, size, size, 3), Scope()).shape == (1, 2, *features)
+
+
+@pytest.mark.parametrize("norm", ["frozen", "support"])
+def test_bf16_stays_close_to_fp32(norm):
+    torch.manual_seed(0)
+    network, x = Conv4(3, 16), torch.randn(2, 6, 16, 16, 3)
+    with torch.autocast("cpu", torch.bfloat16):
+        fast = network(x, Scope(norm))
+    fast.float().sum().backward()
+    assert (fast - network(x, Scope(norm))).abs().mean() < 0.03
+    assert all(weight.grad.isfinite().all() for weight in network.parameters())
+
+
+def test_a_module_of_ones_own_is_copied_and_cannot_leak_between_tasks():
+    module = torch.nn.Sequential(torch.nn.Linear(2, 3), torch.nn.BatchNorm1d(3))
+    encoder, x = Folded(module).train(), torch.randn(2, 4, 2)
+    torch.testing.assert_close(encoder(x, Scope())[:1], encoder(x[:1], Scope()))
+    assert module.training

@@ -1,0 +1,144 @@
+"""Training: seeds, best weights, interruptions, divergence and several processes."""
+
+import json
+import signal
+import socket
+import subprocess
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+
+import mcl
+from mcl.optimizers import Soap
+from mcl.runs import Run
+from mcl_tasks import Sinusoid, load
+
+SHORT = mcl.Recipe(steps=24, batch=6, validations=4, validation_episodes=8)
+FAST = "--set validation_episodes=4 --set episodes=6 --set validations=3"
+COMMANDS = {
+    "regress": "regress --steps 60 --set batch=7 --set dropout=0.1",
+    "navigate": "navigate --steps 9 --rollouts 2 --set batch=3 --set horizon=20 --set query_rollouts=2",
+    "pretrain": "pretrain --steps 9 --backbone conv4-small --set batch=3 --set group=8",
+}
+
+
+def trained(recipe=SHORT, seed=0, **options):
+    tasks = Sinusoid()
+    learner = mcl.AMCL(tasks.spec, seed=seed, dropout=0.1)
+    return learner, mcl.train(learner, tasks, replace(recipe, seed=seed), **options)
+
+
+def test_the_same_seed_gives_the_same_result_and_leaves_the_callers_generator_alone():
+    before = torch.get_rng_state()
+    assert trained()[1] == trained()[1] != trained(seed=1)[1]
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_the_best_weights_on_validation_are_kept_and_a_moved_run_opens():
+    learner, history = trained(replace(SHORT, rate=1.0, optimizer="adam", schedule="constant"), out="run")
+    best = min(row["mse"] for row in history)
+    assert history[-1]["mse"] > best
+    reopened, tasks = load(Path("run").rename("moved"))
+    for each in (learner, reopened):
+        assert mcl.evaluate(each, tasks, 8, split="val").mean == pytest.approx(best)
+
+
+@pytest.mark.parametrize("optimizer", ["soap", "adam", "sgd"])
+@pytest.mark.parametrize("writes", [0, 1, 2, 3, 7, 8, 9, 17, 18])
+def test_a_crash_at_any_write_resumes_to_the_same_result(optimizer, writes, monkeypatch):
+    recipe, rename, left = replace(SHORT, steps=8, optimizer=optimizer), Path.replace, iter(range(writes))
+    expected = trained(recipe, out="unbroken")[1]
+
+    def crashing(self, target):
+        if next(left, None) is None:
+            raise KeyboardInterrupt
+        return rename(self, target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", crashing)
+        with pytest.raises(KeyboardInterrupt):
+            trained(recipe, out="broken")
+    assert trained(recipe, out="broken", resume=True)[1] == expected
+    assert Run("broken").model_file.read_bytes() == Run("unbroken").model_file.read_bytes()
+
+
+@pytest.mark.parametrize(("command", "stop"), [("regress", signal.SIGINT), ("navigate", signal.SIGKILL)])
+def test_a_killed_process_resumes_to_the_same_result(command, stop, cli):
+    expected = cli(COMMANDS[command], FAST, "--out unbroken --json").json
+    words = f"{COMMANDS[command]} {FAST} --out broken".split()
+    with subprocess.Popen([sys.executable, "-m", "mcl_cli", *words], stderr=subprocess.PIPE, text=True) as process:
+        while len(Run("broken").history) < 2 and process.poll() is None:
+            time.sleep(0.005)
+        process.send_signal(stop)
+        assert "Traceback" not in process.communicate()[1]
+    assert not Run("broken").results_file.exists()
+    assert cli("resume broken --json").json == expected | {"run": "broken"}
+    assert Run("broken").history == Run("unbroken").history
+
+
+def test_divergence_stops_the_run_and_keeps_good_weights():
+    with pytest.raises(mcl.UserError, match=r"diverged by step \d+.*best weights"):
+        trained(replace(SHORT, optimizer="sgd", rate=1e6, clip=0), out="run")
+    assert all(weight.isfinite().all() for weight in load("run")[0].parameters())
+
+
+def test_a_run_is_guarded():
+    trained(out="run")
+    with pytest.raises(mcl.UserError, match="already holds a run"):
+        trained(out="run")
+    with pytest.raises(mcl.UserError, match="started with seed = 0, not 1"):
+        trained(out="run", seed=1, resume=True)
+    with Run("run").held(), pytest.raises(mcl.UserError, match="Another process"):
+        trained(out="run", resume=True)
+
+
+def test_damaged_and_newer_runs_are_named():
+    trained(out="run")
+    run = Run("run")
+    run.model_file.write_bytes(run.model_file.read_bytes()[:-4] + b"\1\2\3\4")
+    with pytest.raises(mcl.UserError, match=r"model\.safetensors is damaged"):
+        load("run")
+    run.config_file.write_text(json.dumps(run.config | {"format": 99}))
+    with pytest.raises(mcl.UserError, match=r"format 99.*Upgrade"):
+        load("run")
+
+
+def torchrun(*arguments):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    launcher = f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port} -m mcl_cli"
+    words = " ".join([launcher, *arguments]).split()
+    return subprocess.run([sys.executable, *words], capture_output=True, text=True, timeout=200, check=False)
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_two_processes_make_the_same_updates_as_one(command, cli, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    settings = f"{COMMANDS[command]} {FAST} --steps 3 --set optimizer=sgd --set rate=0.1 --set dropout=0 --json"
+    one, two = cli(settings, "--out one").json, torchrun(settings, "--out two")
+    assert two.returncode == 0, two.stderr
+    assert json.loads(two.stdout)["mean"] == pytest.approx(one["mean"], rel=1e-3)
+    for first, second in zip(Run("one").history, Run("two").history, strict=True):
+        assert first == pytest.approx(second, rel=1e-3, abs=1e-5)
+    torch.testing.assert_close(Run("two").best_weights(), Run("one").best_weights(), atol=1e-5, rtol=1e-4)
+
+
+def test_soap_solves_a_rotated_ill_conditioned_problem_that_adam_cannot():
+    torch.manual_seed(0)
+    mixing = torch.linalg.qr(torch.randn(10, 10)).Q * torch.logspace(0, -2.5, 10)
+    target, errors = torch.randn(10, 10), {}
+    for name in ("soap", "adam"):
+        weight = torch.zeros(10, 10, requires_grad=True)
+        optimizer = Soap([{"params": [weight]}], 0.1) if name == "soap" else torch.optim.Adam([weight], 0.1)
+        for step in range(400):
+            optimizer.param_groups[0]["lr"] = 0.1 * (1 - step / 400)
+            optimizer.zero_grad()
+            ((weight - target) @ mixing).square().sum().backward()
+            optimizer.step()
+        errors[name] = (weight - target).norm()
+    assert errors["soap"] < errors["adam"] / 10
