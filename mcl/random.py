@@ -1,15 +1,17 @@
 """Random numbers that belong to a task, whichever batch, process or method meets that task."""
 
-from collections.abc import Iterator
+import random
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from math import prod
-from typing import Literal, get_args
+from typing import Literal, TypeVar, get_args
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
+T = TypeVar("T")
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = get_args(Split)
 
@@ -63,9 +65,19 @@ class TaskRandom:
             ranks[index + 1 :] += ranks[index + 1 :] >= ranks[index]
         return torch.from_numpy(ranks).movedim(0, -1).contiguous()
 
-    def generators(self) -> list[np.random.Generator]:
-        """A NumPy generator per task, for code that draws one task at a time."""
-        return [np.random.default_rng(seed) for seed in self._bits((), 62).tolist()]
+    def each(self, draw: Callable[[np.random.Generator], T]) -> list[T]:
+        """For code that draws one task at a time. Python's and NumPy's global generators follow the task too."""
+        saved = random.getstate(), np.random.get_state()  # noqa: NPY002
+        tasks = []
+        try:
+            for seed in self._bits((), 62).tolist():
+                random.seed(seed)
+                np.random.seed(seed % 2**32)  # noqa: NPY002
+                tasks.append(draw(np.random.default_rng(seed)))
+        finally:
+            random.setstate(saved[0])
+            np.random.set_state(saved[1])  # noqa: NPY002
+        return tasks
 
 
 @contextmanager

@@ -60,7 +60,9 @@ def tiny_vit(tmp_path_factory):
 
     folder = tmp_path_factory.mktemp("vit")
     torch.manual_seed(0)
-    config = Dinov2Config(hidden_size=32, num_hidden_layers=1, num_attention_heads=2, patch_size=56, initializer_range=0.2)
+    config = Dinov2Config(
+        hidden_size=32, num_hidden_layers=1, num_attention_heads=2, patch_size=56, initializer_range=0.2
+    )
     Dinov2Model(config).save_pretrained(folder)
     (folder / "preprocessor_config.json").write_text("{}")
     return folder

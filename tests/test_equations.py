@@ -7,10 +7,10 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
-from toys import toy
 
 import mcl
 from mcl.sets import Pool
+from toys import toy
 
 
 def cosine(a, b):
@@ -55,7 +55,9 @@ def test_regression_follows_equations_8_9_4_and_5(method):
                 z = z - alpha * 2 * B.T @ (B @ z - y) / len(x)
         if method == "amcl-ridge":
             root = (learner.log_ridge / 2).exp()
-            z = torch.linalg.lstsq(torch.cat([B, root * torch.eye(4)]), torch.cat([y, root * z])[:, None]).solution[:, 0]
+            z = torch.linalg.lstsq(torch.cat([B, root * torch.eye(4)]), torch.cat([y, root * z])[:, None]).solution[
+                :, 0
+            ]
         torch.testing.assert_close(outputs[:, 0], asked @ z)
 
 
@@ -115,7 +117,9 @@ def test_l2ae_follows_its_algorithm_1(shots):
         stacks = [maps[labels == c] for c in range(3)]
     hidden = stacks = torch.cat([stack.transpose(0, 1) for stack in stacks])
     for block in learner.pool.blocks:
-        hidden = F.batch_norm(F.conv2d(hidden, block.kernel, padding=1), None, None, block.gain, block.shift, True).relu()
+        hidden = F.batch_norm(
+            F.conv2d(hidden, block.kernel, padding=1), None, None, block.gain, block.shift, True
+        ).relu()
     weights = learner.pool.output(hidden.permute(0, 2, 3, 1).flatten(1))
     weights = weights if shots == 1 else weights.softmax(1)
     classes = (weights[..., None, None] * stacks).sum(1).view(3, -1)

@@ -2,9 +2,9 @@
 
 import pytest
 import torch
-from toys import toy
 
 import mcl
+from toys import toy
 
 CASES = [
     (name, domain, {})

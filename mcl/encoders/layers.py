@@ -88,7 +88,7 @@ class ConvNorm(nn.Module):
             return halve(maps) if pool else maps
         # With the statistics known, pooling can go first and leave a quarter of the maps to scale. A negative
         # gain would turn the maximum into the minimum, so its sign moves into the kernel.
-        sign = torch.ones_like(self.gain).copysign(self.gain.detach())
+        sign = torch.where(self.gain < 0, -1, 1)
         scale = self.gain * (variance + self.EPSILON).rsqrt()
         maps = convolve(maps, self.kernel * sign[..., None, None, None])
         maps = halve(maps) if pool else maps

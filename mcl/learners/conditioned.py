@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from mcl.encoders.scope import Scope
@@ -57,7 +58,9 @@ class Concat(Pooled):
         self.context = ContextEncoder(self.spec.context, self.summary_width, self.pooling, deep=self.deep_summary)
 
     def forward(self, support: Examples) -> Predictor:
-        return self.conditioned(self.context(support.context, support.mask), self.scope())
+        summary = self.context(support.context, support.mask)
+        # Like MCL's cosine, this takes only the summary's direction, here at the scale of the other inputs.
+        return self.conditioned(F.layer_norm(summary, summary.shape[1:]), self.scope())
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -2,6 +2,7 @@
 
 from mcl_tasks.classification.classifier import Classifier
 from mcl_tasks.classification.tasks import Images
+from mcl_tasks.classification.tasksets import TaskSets
 from mcl_tasks.experiments import load
 from mcl_tasks.regression.regressor import Regressor
 from mcl_tasks.regression.sinusoid import Sinusoid
@@ -9,4 +10,4 @@ from mcl_tasks.regression.table import Table
 from mcl_tasks.reinforcement.policy import Policy
 from mcl_tasks.reinforcement.tasks import Reinforcement
 
-__all__ = ["Classifier", "Images", "Policy", "Regressor", "Reinforcement", "Sinusoid", "Table", "load"]
+__all__ = ["Classifier", "Images", "Policy", "Regressor", "Reinforcement", "Sinusoid", "Table", "TaskSets", "load"]

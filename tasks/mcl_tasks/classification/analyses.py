@@ -72,7 +72,7 @@ def attributes(tasks: Images, learner: Learner) -> Analysis:
     controls = correlations(torch.randn(200, *bank.shape, generator=torch.Generator().manual_seed(0)))
     picture, axes = panels(1, 2, 4.8, 3.8)
     for each, title, values in zip(axes, ("learned", "random"), (correlations(bank), controls[0]), strict=True):
-        image = each.imshow(values, cmap="RdBu_r", vmin=-1, vmax=1, aspect="auto")
+        image = each.imshow(values.numpy(), cmap="RdBu_r", vmin=-1, vmax=1, aspect="auto")
         each.set(title=f"{title} components", xlabel="component", yticks=range(len(names)), yticklabels=names)
     picture.colorbar(image, ax=axes, label="Pearson correlation")
     best = controls.abs().amax(-1).mean(-1)

@@ -87,7 +87,7 @@ class HubEncoder(Encoder):
         return load_network(self.model.name, self.model.revision)
 
     def forward(self, images: Tensor, scope: Scope) -> Tensor:
-        network = self.network.to(images.device)
+        network = self.network if self.network.device == images.device else self.network.to(images.device)
         output = network(pixel_values=images.flatten(0, 1).permute(0, 3, 1, 2))
         has_class_token = hasattr(getattr(network, "embeddings", None), "cls_token")
         features: Tensor = output.last_hidden_state[:, 0] if has_class_token else output.pooler_output

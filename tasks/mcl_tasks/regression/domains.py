@@ -7,9 +7,10 @@ from mcl_tasks.regression.table import Table
 
 _QUICK: dict[str, Settings] = {
     "mcl": {"steps": 4000, "batch": 128},
+    "amcl": {"steps": 2200, "batch": 48, "inner_steps": 16},
     "amcl-ridge": {"steps": 3500, "rate": 5e-3},
-    "maml": {"batch": 25, "rate": 5e-3, "test_inner_steps": 10},
-    "meta-sgd": {"batch": 25, "rate": 5e-3},
+    "maml": {"batch": 25, "rate": 3e-3, "inner_steps": 3},
+    "meta-sgd": {"batch": 25, "rate": 3e-3},
     "anil": {"batch": 25, "rate": 5e-3},
     "cavia": {"batch": 25, "rate": 5e-3, "inner_steps": 3, "step_size": 0.1},
     "concat": {"steps": 4000, "batch": 128},

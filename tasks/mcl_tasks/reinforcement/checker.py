@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from mcl import UserError
+from mcl import TaskRandom, UserError
 from mcl_envs.copies import OneEpisode, method_of
 from mcl_tasks.reinforcement.actions import actions_of
 from mcl_tasks.reinforcement.family import Family
@@ -27,7 +27,7 @@ def check(family: Family, horizon: int | None) -> int:
     if not (family.set_task or method_of(env, "set_task")):
         raise UserError("The environment cannot take a task. Give it a set_task(task) method, or pass set_task=.")
     horizon = horizon or method_of(env, "_max_episode_steps")
-    tasks = family.draw([np.random.default_rng(seed) for seed in range(TRIAL_TASKS)])
+    tasks = family.draw(TaskRandom(range(TRIAL_TASKS), split="train"))
     with closing(OneEpisode(family.factory, family.set_task)) as copy:
         if not horizon:
             trace, truncated = _play(copy, tasks[0], LONGEST_EPISODE)

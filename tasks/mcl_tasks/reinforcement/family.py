@@ -1,9 +1,8 @@
 """An environment and its tasks: how to make it, draw a task, set one, and run many copies."""
 
 import importlib
-import random
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -14,9 +13,11 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from numpy.typing import NDArray
 
-from mcl import UserError
+from mcl import TaskRandom, UserError
+from mcl.random import Split
 from mcl_envs.copies import Env, OneEpisode, make, method_of
 
+Sampler = Callable[[np.random.Generator], Any]
 Vector = VectorEnv[Any, Any, Any]
 
 
@@ -45,7 +46,7 @@ def _find(source: str) -> Callable[[], Any]:
 @dataclass
 class Family:
     source: str | Callable[[], Any]
-    sample_task: Callable[[np.random.Generator], Any] | None
+    sample_task: Sampler | dict[Split, Sampler] | None
     set_task: Callable[[Any, Any], object] | None
     parallel: bool
 
@@ -61,21 +62,11 @@ class Family:
             raise UserError(f"Expected a gymnasium.Env from the factory, but it returned {type(env).__name__}.")
         return env
 
-    def draw(self, generators: Sequence[np.random.Generator]) -> list[Any]:
-        """One task per generator. The global generators follow it too, since users' code may use those."""
-        saved = random.getstate(), np.random.get_state()  # noqa: NPY002
-        try:
-            return [self._draw_one(generator) for generator in generators]
-        finally:
-            random.setstate(saved[0])
-            np.random.set_state(saved[1])  # noqa: NPY002
+    def draw(self, rng: TaskRandom) -> list[Any]:
+        sample = self.sample_task[rng.split] if isinstance(self.sample_task, dict) else self.sample_task
+        return rng.each(sample or self._own_task)
 
-    def _draw_one(self, generator: np.random.Generator) -> Any:
-        seed = int(generator.integers(2**32))
-        random.seed(seed)
-        np.random.seed(seed)  # noqa: NPY002
-        if self.sample_task:
-            return self.sample_task(generator)
+    def _own_task(self, generator: np.random.Generator) -> Any:
         inner = self.env.unwrapped
         getattr(inner, "gym_env", inner).np_random = generator
         return method_of(self.env, "sample_tasks")(1)[0]

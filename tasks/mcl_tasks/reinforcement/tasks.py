@@ -6,7 +6,6 @@ from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Annotated, Any
 
-import numpy as np
 import torch
 from gymnasium.spaces import flatdim
 from pydantic import Field
@@ -14,12 +13,13 @@ from torch import Tensor, nn
 
 from mcl import MLP, Encoder, Recipe, Spec, TaskRandom, Tasks
 from mcl.protocol import Predictor
+from mcl.random import Split
 from mcl.settings import Count, Positive
 from mcl_envs.copies import method_of
 from mcl_tasks.reinforcement.actions import actions_of
 from mcl_tasks.reinforcement.checker import check
 from mcl_tasks.reinforcement.encoder import Extracted
-from mcl_tasks.reinforcement.family import Family
+from mcl_tasks.reinforcement.family import Family, Sampler
 from mcl_tasks.reinforcement.rollouts import Player, Rollouts
 from mcl_tasks.reinforcement.transitions import Scaling, Transitions, transitions
 
@@ -42,7 +42,8 @@ class Reinforcement(Tasks):
 
     env: str | Callable[[], Any] = NAVIGATION
     _: KW_ONLY
-    sample_task: Callable[[np.random.Generator], Any] | None = None
+    sample_task: Sampler | Annotated[dict[Split, Sampler], Field(min_length=3)] | None = None
+    """One function, or one each for "train", "val" and "test"."""
     set_task: Callable[[Any, Any], object] | None = None
     extractor: nn.Module | None = None
     """Goes before the hidden layers. Stable-Baselines3's features extractors fit."""
@@ -80,7 +81,7 @@ class Reinforcement(Tasks):
 
         rng = TaskRandom(range(16), split="train")
         with closing(self):
-            return Scaling.of(self.player.play(at_random, self.family.draw(rng.generators()), 1, rng))
+            return Scaling.of(self.player.play(at_random, self.family.draw(rng), 1, rng))
 
     @cached_property
     def spec(self) -> Spec:
@@ -112,7 +113,7 @@ class Reinforcement(Tasks):
         return Recipe(steps=300, batch=32, minibatches=4, rate=2e-3, validation_episodes=20, episodes=200)
 
     def sample(self, rng: TaskRandom) -> "Trial":
-        return Trial(self, self.family.draw(rng.generators()), rng)
+        return Trial(self, self.family.draw(rng), rng)
 
     def objective(self, outputs: Tensor, query: Transitions) -> Tensor:
         """PPO's clipped estimate of eq. 11."""

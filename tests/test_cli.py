@@ -1,0 +1,136 @@
+import json
+import subprocess
+import sys
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from mcl.runs import Run
+from mcl_tasks.experiments import Experiment
+
+BRIEF = "--steps 2 --set validations=1 --set validation_episodes=3 --set episodes=8"
+
+
+@pytest.mark.parametrize(
+    ("command", "metric", "plot"),
+    [
+        ("regress --shots 5", "mse", "fits"),
+        ("regress --preset paper", "mse", "components"),
+        ("navigate --rollouts 3", "return", "trajectories"),
+        ("navigate --preset paper --method mcl", "return", "trajectories"),
+        ("classify", "accuracy", "episode"),
+    ],
+)
+def test_a_command_trains_tests_plots_and_evaluates_again(command, metric, plot, cli):
+    results = cli(command, BRIEF, "--json").json
+    assert results.keys() >= {"metric", "mean", "ci95", "episodes", "method", "run"}
+    assert (results["metric"], results["episodes"], "optimal" in results) == (metric, 8, metric == "return")
+    run = Path(results["run"])
+    names = {"config.json", "model.safetensors", "metrics.jsonl", "results.json", "plots"}
+    assert {path.name for path in run.glob("[!.]*")} == names
+    assert {path.stem for path in (run / "plots").iterdir()} >= {"learning", plot}
+    assert np.mean(json.loads((run / "results.json").read_text())["values"]) == pytest.approx(results["mean"])
+    assert cli("evaluate --json", run).json == cli("resume --json", run).json == results
+    assert cli("evaluate --json --seed 1", run).json["mean"] != results["mean"]
+
+
+def test_flags_beat_the_config_file_which_beats_the_preset(cli):
+    Path("c.toml").write_bytes('\ufeffshots = 7\r\npreset = "paper"\r\ndeep-summary = true\r\nbeta = 1\r\n'.encode())
+    cli("regress --config c.toml --shots 3 --out run", BRIEF)
+    tasks, learner = (Run("run").config[part] for part in ("tasks", "learner"))
+    assert (tasks["shots"], tasks["activation"], learner["deep_summary"], learner["beta"]) == (3, "relu", True, 1)
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("regress --shots 0", "'shots' is 0, but it should be greater than or equal to 1"),
+        ("regress --steps -1", "'steps' is -1"),
+        ("regress --method l2ae", "Choose one of: amcl, mcl, amcl-ridge, maml"),
+        ("navigate --method amcl-ridge", "Choose one of: amcl, mcl, maml"),
+        ("navigate --rollouts 0", "'rollouts' is 0"),
+        ("regress --preset slow", "Choose one of: quick, paper"),
+        ("regress --set bata=1", "Did you mean 'beta'?"),
+        ("regress --set rate=nan", "finite"),
+        ("regress --set beta", "NAME=VALUE"),
+        ("regress --device tpu", "--device auto"),
+        ("regress --config absent.toml", "absent.toml"),
+        ("regress --config taken/notes.txt", "not TOML"),
+        ("regress --out taken", "not an empty folder"),
+        ("regress --table absent.csv --task a --x b --y c", "There is no file"),
+        ("regress --x b", "A table needs"),
+        ("classify --ways 9", "Lower --ways"),
+        ("classify --shots 50", "lower --shots or --queries"),
+        ("classify --dataset birds", "neither a folder nor a data set"),
+        ("classify --backbone no/such-model", "Cannot load the backbone"),
+        ("evaluate taken", "is not a run"),
+        ("resume absent", "is not a run"),
+        ("report taken", "is not a run"),
+        ("adapt taken/notes.txt --out model", "--from RUN"),
+    ],
+)
+def test_mistakes_are_refused_with_the_remedy_and_leave_nothing(command, message, cli):
+    Path("taken").mkdir()
+    Path("taken/notes.txt").write_text("keep me")
+    outcome = cli(command, ok=False)
+    assert message in outcome.err
+    assert (outcome.out, sorted(map(str, Path().rglob("*")))) == ("", ["taken", "taken/notes.txt"])
+
+
+def test_help_does_not_import_torch():
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "mcl_cli", "--help"], capture_output=True, text=True, check=True
+    )
+    assert "navigate" in done.stdout
+    assert " torch" not in done.stderr
+
+
+def test_several_runs_are_compared_task_by_task(cli):
+    for method, folder in (("mcl", "a_<b>"), ("amcl", "$b$")):
+        cli("regress --method", method, "--out", folder, BRIEF)
+    cli("regress --shots 2 --out c", BRIEF)
+    first, second = (json.loads(Path(name, "results.json").read_text())["values"] for name in ("a_<b>", "$b$"))
+    differences, compared = np.subtract(second, first), cli("evaluate a_<b> $b$ c --json").json
+    expected = {"mean": differences.mean(), "ci95": 2.3646 * differences.std(ddof=1) / 8**0.5}
+    assert (compared[1]["difference"], compared[2]["difference"]) == (pytest.approx(expected, rel=1e-4), None)
+    assert r"a\_\textless{}b\textgreater{} & mcl &" in cli("evaluate a_<b> $b$ --format latex").out
+    assert r"| a\_\<b> | mcl |" in cli("evaluate a_<b> $b$ --format markdown").out
+
+    cli("report a_<b> $b$ c --out page.html --tensorboard board")
+    tags, parser = [], HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
+    parser.feed(page := Path("page.html").read_text())
+    assert "b" not in dict(tags)
+    assert [attributes["src"][:5] for tag, attributes in tags if tag == "img"] == ["data:"] * 10
+    assert page.count("the paper, on this test protocol") == 2
+    assert len(list(Path("board").glob("*/events.*"))) == 3
+    assert "not a report" in cli("report c --out c/config.json", ok=False).err
+
+
+def test_a_sweep_pools_seeds_and_goes_on_where_it_stopped(cli, monkeypatch):
+    fixed = "sweep regress --out sweep --json --set " + BRIEF.replace("--steps ", "steps=")
+    cli(fixed, "--over beta=0 --over seed=0,1")
+    done, carry_out = [], Experiment.carry_out
+    monkeypatch.setattr(
+        Experiment, "carry_out", lambda self, out, *a, **k: done.append(out.name) or carry_out(self, out, *a, **k)
+    )
+    rows = cli(fixed, "--over beta=0,0.5 --over seed=0,1").json
+    assert done == ["beta=0.5,seed=0", "beta=0.5,seed=1"]
+    assert [row["run"] for row in rows] == ["beta=0", "beta=0.5"]
+    assert rows[1]["mean"] == pytest.approx(np.mean(rows[1]["seeds"]))
+    assert "other fixed settings" in cli(fixed, "--set shots=9 --over beta=0", ok=False).err
+
+
+def test_the_analyses(cli):
+    cli("classify --set pooling=l2ae --set components=11 --ways 3 --shots 3 --queries 2 --out run", BRIEF)
+    assert len(set(cli("analyse components run --json").json["components"])) == 8
+    figures = cli("analyse attributes run --json").json
+    # The best of 11 correlations between 128 random numbers is about 1.9 standard errors.
+    assert figures["the same for random components"] == pytest.approx(1.92 / 127**0.5, abs=0.01)
+    assert cli("analyse embeddings run --json").json["outliers' mean weight"] == pytest.approx(1 / 3, abs=0.1)
+    figures = cli("analyse outliers run --json").json
+    assert figures["amcl, clean"]["mean"] == pytest.approx(cli("evaluate run --episodes 300 --json").json["mean"])
+    assert figures["mean pooling, swapped"]["mean"] < figures["mean pooling, clean"]["mean"]
+    assert len(list(Path("run/plots").iterdir())) == 6

@@ -1,0 +1,178 @@
+"""Tables as people save them, training on them, and the saved regressor."""
+
+import csv
+import io
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pytest
+import torch
+
+import mcl
+from mcl_tasks import Regressor, Table, load, tables
+from mcl_tasks.tables import Sheet
+
+CLEAN = "id,t,y\na,0,1.5\na,2,1234.5\nb,-1,3\n"
+SAME = {
+    "bom and crlf": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "old mac": CLEAN.replace("\n", "\r"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "quoted decimal commas": 'id,t,y\na,0,"1,5"\na,2,"1.234,5"\nb,-1,3\n',
+    "thousands": CLEAN.replace("1234.5", '"1,234.5"'),
+    "spaces": CLEAN.replace(",", " , ").replace("1234", "1\u202f234").replace("-", "\u2212"),
+    "title": "Growth, by day\nsep=,\n\n" + CLEAN,
+    "empty rows and columns": "," + CLEAN.replace("\n", ",\n,,,\n,"),
+    "capitals": CLEAN.replace("id,t,y", "ID,T,Y"),
+    "exponents": CLEAN.replace("1234.5", "1.2345E+03"),
+}
+REFUSED = {
+    'id,t,y\na,0,"1,234"\n': "line 2.*--decimal",
+    "id;t;y\na;0;1.234\n": "line 2.*--decimal",
+    "id;t;y\na;0;1,5\na;1;2.5\n": "line 3.*another decimal mark",
+    "id,t,y\na,0,1,5\n": "line 2 has 4 cells",
+    "id,t,y\na,0,12 g\n": "'12 g' in column 'y' is not a number",
+    "id,t,y\na,0,inf\n": "not a number",
+    "id,t,y,y\na,0,1,2\n": "2 columns named 'y'",
+    "id,time,y\na,0,1\n": "no header with the columns id, t, y. Found: id, time, y",
+    "id,t,y\n": "no rows",
+    "": "Found: nothing",
+}
+
+
+def read(path, decimal=None):
+    sheet = Sheet.read(Path(path), ["id", "t", "y"])
+    return [sheet.text("id"), *(values.tolist() for values in sheet.numbers(["t", "y"], decimal).values())]
+
+
+def write(text, name="table.csv"):
+    Path(name).write_bytes(text.encode())
+    return name
+
+
+@pytest.mark.parametrize("text", [CLEAN, *SAME.values()], ids=["clean", *SAME])
+def test_variants_give_the_clean_values(text):
+    assert read(write(text)) == [["a", "a", "b"], [0, 2, -1], [1.5, 1234.5, 3]]
+
+
+def test_a_workbook_gives_the_clean_values():
+    book = openpyxl.Workbook()
+    sheet = book.create_sheet()
+    for row in [["A title"], [], ["id", "t", "y"], [7.0, 0, 1.234], [7, "2", 1234.5]]:
+        sheet.append(row)
+    book.save("table.xlsx")
+    assert read("table.xlsx") == [["7", "7"], [0, 2], [1.234, 1234.5]]
+
+
+@pytest.mark.parametrize(("text", "message"), REFUSED.items())
+def test_what_could_be_misread_is_refused_with_its_cause(text, message):
+    with pytest.raises(mcl.UserError, match=message):
+        read(write(text))
+
+
+def test_the_user_settles_an_ambiguous_mark():
+    assert [read(write("id;t;y\na;0;1.234\n"), mark)[2] for mark in ".,"] == [[1.234], [1234]]
+
+
+def test_other_encodings_and_too_many_rows_are_refused(monkeypatch):
+    Path("wide.csv").write_text(CLEAN, "utf-16")
+    with pytest.raises(mcl.UserError, match="not UTF-8"):
+        read("wide.csv")
+    monkeypatch.setattr(tables, "MOST_ROWS", 2)
+    with pytest.raises(mcl.UserError, match="limit of 2 rows"):
+        read(write(CLEAN))
+
+
+def lines(scale=1.0):
+    """Straight lines with a slope of their own, a shift by kind, and unequal lengths."""
+    rng, rows = np.random.default_rng(0), ["id,t,kind,y"]
+    for series in range(60):
+        slope, kind = rng.normal(2, 1), ["$plain", "raised"][series % 2]
+        for t in range(rng.integers(5, 12)):
+            rows.append(f"s{series},{t},{kind},{scale * (slope * t + 10 * (series % 2) + rng.normal(0, 0.3)):.8g}")
+    return "\n".join(rows) + "\n"
+
+
+def table(text, **settings):
+    return Table(write(text), **{"task": "id", "x": ["t", "kind"], "y": "y", **settings})
+
+
+@pytest.mark.parametrize("split", ["train", "test"])
+@pytest.mark.parametrize("forecast", [False, True])
+def test_support_and_query_divide_a_series_between_them(split, forecast):
+    tasks = table(lines(), forecast=forecast)
+    episode = tasks.sample(mcl.TaskRandom(range(40), split=split))
+    for task in range(40):
+        known, asked = (
+            (part.x[task, part.mask[task], 0] * tasks.columns[0].spread + tasks.columns[0].mean).round().tolist()
+            for part in (episode.known, episode.asked)
+        )
+        assert known
+        assert len(known + asked) >= 5
+        assert sorted(known + asked) == list(range(len(known + asked)))
+        assert known == [0, 1, 2] or not forecast
+
+
+def test_folds_test_each_series_once_and_never_train_on_it():
+    folds = [table(lines(), fold=fold).series for fold in range(5)]
+    everyone = sorted(f"s{index}" for index in range(60))
+    assert sorted(name for fold in folds for name in fold["test"]) == everyone
+    assert all(sorted(fold["train"] + fold["val"] + fold["test"]) == everyone for fold in folds)
+
+
+def test_units_and_row_order_do_not_matter():
+    header, *rows = lines(1e6).splitlines()
+    episodes = [
+        table(text).sample(mcl.TaskRandom(range(5), split="test"))
+        for text in (lines(), "\n".join([header, *rows[::-1]]))
+    ]
+    torch.testing.assert_close(*(vars(episode.asked) for episode in episodes))
+
+
+@pytest.mark.parametrize(
+    ("change", "settings", "message"),
+    [
+        (("", ""), {"shots": 11}, "series .* with over 11 complete rows"),
+        (("s3,2,", ",2,"), {}, "column 'id' is empty"),
+        ((",$plain,", ",2024-01-31,", ",raised,", ",2024-02-01,"), {}, "turn dates into days"),
+        (("s3,2,", "s3,two,"), {}, "'two' in column 't' is not a number"),
+        (("", ""), {"x": ["y"]}, "different columns"),
+    ],
+)
+def test_unusable_tables_are_refused(change, settings, message):
+    text = lines()
+    for old, new in zip(change[::2], change[1::2], strict=True):
+        text = text.replace(old, new)
+    with pytest.raises(mcl.UserError, match=message):
+        table(text, **settings)
+
+
+def test_from_a_table_to_predictions(cli):
+    write(lines() + "s1,3,raised,NA\n")
+    results = cli("regress --table table.csv --task id --x t --x kind --y y --steps 300 --out run --json").json
+    assert results["method"] == "amcl-ridge"
+    assert results["mean"] < 1 < 10 < results["beside"]["pooled"]["mean"]
+    assert 0.8 < results["beside"]["coverage"]["mean"] < 0.97
+    assert "Left out rows with an empty cell: 1." in results["notes"]
+    Path("table.csv").rename("moved.csv")
+    assert "--table" in cli("evaluate run", ok=False).err
+    assert load("run", table="moved.csv")[1].distinct("test") == 12
+
+    cli("adapt", write("t;kind;y\n2;Raised;16,0\n5;raised;25,0\n", "few.csv"), "--from run --out model")
+    cli("adapt", write("t,kind,y\n6,raised,28\n", "more.csv"), "--from model --out model")
+    assert Regressor.load("model").counts_ == {"": 3}
+    Path("run").rename("gone")
+    good, bad = cli("predict model --json", write("t,kind\n8,raised\n,raised\n", "new.csv"), ok=False).json
+    assert good["low"] < 34 < good["high"] < good["low"] + 4
+    assert (bad["prediction"], bad["error"]) == (None, "new.csv, line 3 has an empty input.")
+    assert "Use one of: $plain, raised" in cli("predict model", write("t,kind\n8,other\n", "new.csv"), ok=False).err
+
+    rows = {"id": ["=a", "=a", "b", "b"], "t": [2, 6] * 2, "kind": ["$plain"] * 4, "y": [2, 6, 6, 18]}
+    several = Regressor.from_run("gone").fit(rows)
+    assert several.predict(rows | {"t": [4] * 4}).prediction == pytest.approx([4, 4, 12, 12], abs=1)
+    with pytest.raises(mcl.UserError, match="knows rows of '=a', 'b' only"):
+        several.predict(rows | {"id": ["c"] * 4})
+    several.save("several")
+    printed = cli("predict several --csv", write("id,t,kind\n=a,-1,$plain\n", "new.csv")).out
+    assert next(csv.DictReader(io.StringIO(printed))).items() >= {"id": "'=a", "t": "-1"}.items()

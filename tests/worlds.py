@@ -1,0 +1,48 @@
+"""Small environments with a hidden sign, for every kind of space."""
+
+import os
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+OBSERVATIONS = {
+    "box": spaces.Box(-50, 50, (1, 2)),
+    "discrete": spaces.Discrete(3, start=1),
+    "dict": spaces.Dict({"place": spaces.Box(-50, 50, (2,)), "phase": spaces.Discrete(3)}),
+}
+ACTIONS = {"box": spaces.Box(2.0, 6.0, (1,)), "discrete": spaces.Discrete(2, start=5)}
+
+
+class Push(gymnasium.Env):
+    """The reward is the push times the task's sign. Episodes end at random."""
+
+    def __init__(self, observations="box", actions="box"):
+        self.kind, self.sign = observations, 1
+        self.observation_space, self.action_space = OBSERVATIONS[observations], ACTIONS[actions]
+
+    def sample_tasks(self, count):
+        return np.random.choice([-1, 1], count)  # noqa: NPY002 (as learn2learn's environments do)
+
+    def set_task(self, sign):
+        self.sign = sign
+
+    def see(self):
+        place, phase = self.np_random.normal(10, 3, 2).astype(np.float32), int(self.np_random.integers(3))
+        return {"box": place[None], "discrete": phase + 1, "dict": {"place": place, "phase": phase}}[self.kind]
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.see(), {}
+
+    def step(self, action):
+        assert action in self.action_space
+        if os.path.exists("break"):  # noqa: PTH110
+            raise ZeroDivisionError("the simulator broke")
+        push = (action[0] - 4) / 2 if isinstance(self.action_space, spaces.Box) else 2 * (action - 5) - 1
+        return self.see(), float(self.sign * push), self.np_random.random() < 0.1, False, {"success": push > 0}
+
+
+def make(observations="box", actions="box"):
+    print("a chatty environment")
+    return gymnasium.wrappers.TimeLimit(Push(observations, actions), 8)
