@@ -151,7 +151,7 @@ def protonet_steps(data, tasks, episodes):
         tasks.shots + tasks.queries,
     )
     parts = l2l.data.transforms
-    task_set = l2l.data.TaskDataset(
+    task_set = l2l.data.Taskset(
         meta, [parts.FusedNWaysKShots(meta, tasks.ways, each), parts.LoadData(meta), parts.RemapLabels(meta)]
     )
 

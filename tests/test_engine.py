@@ -142,3 +142,23 @@ def test_soap_solves_a_rotated_ill_conditioned_problem_that_adam_cannot():
             optimizer.step()
         errors[name] = (weight - target).norm()
     assert errors["soap"] < errors["adam"] / 10
+
+
+def test_when_a_worker_dies_the_job_ends_and_one_process_finishes_it(cli, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    Path("fragile.py").write_text(
+        "import os, pathlib, gymnasium\n"
+        "def die_once_a_checkpoint_exists(reward):\n"
+        "    metrics = pathlib.Path('two/metrics.jsonl')\n"
+        "    if os.environ.get('RANK') == '1' and metrics.exists() and metrics.read_text().count('step') > 1:\n"
+        "        os._exit(9)\n"
+        "    return reward\n"
+        "def make():\n"
+        "    env = gymnasium.make('mcl/Navigation-v0')\n"
+        "    return gymnasium.wrappers.TransformReward(env, die_once_a_checkpoint_exists)\n"
+    )
+    settings = f"{COMMANDS['navigate']} {FAST} --env fragile:make --set optimizer=sgd --json"
+    assert torchrun(settings, "--out two").returncode != 0
+    assert not Run("two").trained
+    resumed = cli("resume two --env fragile:make --json").json
+    assert resumed["mean"] == pytest.approx(cli(settings, "--out one").json["mean"], rel=1e-3)

@@ -103,7 +103,7 @@ def test_metric_baselines(method):
         means = torch.stack([units[labels == c].mean(0) for c in range(3)])
         metric = (sum(r.outer(r) for r in units - means[labels]) + torch.eye(units.shape[1])).inverse()
         expected = [tau * (asked / asked.norm()) @ metric @ m / (m @ metric @ m).sqrt() for m in means]
-    torch.testing.assert_close(learner(support)(query.x)[1, 0], torch.stack(expected))
+    torch.testing.assert_close(learner(support)(query.x)[1, 0].log_softmax(0), torch.stack(expected).log_softmax(0))
 
 
 @pytest.mark.parametrize("shots", [1, 2])

@@ -38,7 +38,7 @@ def test_its_task_sets_feed_training():
     def task_set():
         points = torch.randn(30, 6)[labels] + torch.randn(240, 6) * torch.tensor([0.1, 0.1, 0.1, 4, 4, 4])
         data = l2l.data.MetaDataset(torch.utils.data.TensorDataset(points, labels))
-        return l2l.data.TaskDataset(data, [parts.NWays(data, 3), parts.KShots(data, 4), parts.LoadData(data)])
+        return l2l.data.Taskset(data, [parts.NWays(data, 3), parts.KShots(data, 4), parts.LoadData(data)])
 
     tasks = TaskSets(task_set(), task_set(), task_set(), encoder=torch.nn.Linear(6, 6))
     learner = mcl.ProtoNet(tasks.spec)
@@ -49,9 +49,11 @@ def test_its_task_sets_feed_training():
 @pytest.mark.filterwarnings("ignore")  # The old Gym's own deprecations.
 def test_its_meta_environments_are_accepted():
     pytest.importorskip("shimmy")
-    tasks = Reinforcement("learn2learn.gym.envs.particles:Particles2DEnv", horizon=10, rollouts=2, query_rollouts=2)
+    tasks = Reinforcement(
+        "learn2learn.gym.envs.particles:Particles2DEnv", horizon=10, discount=0.5, rollouts=2, query_rollouts=2
+    )
     history = mcl.train(
-        mcl.MCL(tasks.spec), tasks, mcl.Recipe(steps=15, batch=8, minibatches=2, validations=1, validation_episodes=30)
+        mcl.MCL(tasks.spec), tasks, mcl.Recipe(steps=40, batch=16, minibatches=4, validations=1, validation_episodes=30)
     )
     assert history[-1]["return"] > history[0]["return"]
     assert history[-1]["before"] == history[0]["before"]

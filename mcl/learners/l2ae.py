@@ -11,7 +11,7 @@ from mcl.encoders.layers import ConvNorm
 from mcl.encoders.scope import Scope
 from mcl.errors import UserError
 from mcl.learners.base import HeadLearner
-from mcl.learners.metric import squared_distances
+from mcl.learners.metric import closeness
 from mcl.protocol import Examples, Predictor, Spec
 from mcl.settings import Share
 
@@ -79,7 +79,9 @@ class L2AE(HeadLearner):
 
     def fit(self, features: Tensor, support: Examples, scope: Scope) -> Predictor:
         classes = self.pool(features, support.members, scope)
-        return lambda queries: -squared_distances(queries, classes).clamp(min=1e-12).sqrt()
+        return lambda queries: (
+            -(queries.square().sum(-1, keepdim=True) - closeness(queries, classes)).clamp(min=1e-12).sqrt()
+        )
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -20,11 +20,9 @@ def cosines(queries: Tensor, keys: Tensor) -> Tensor:
     return queries @ F.normalize(keys, dim=-1).mT / lengths
 
 
-def squared_distances(queries: Tensor, keys: Tensor) -> Tensor:
-    """[..., queries, features], [..., keys, features] -> [..., queries, keys]."""
-    # Long vectors that lie close together would cancel in bf16.
-    with torch.autocast(queries.device.type, enabled=False):
-        return queries.square().sum(-1)[..., None] - 2 * queries @ keys.mT + keys.square().sum(-1)[..., None, :]
+def closeness(queries: Tensor, keys: Tensor) -> Tensor:
+    """Minus the squared distance, but for a term that is the same for all keys and so drops out of a softmax."""
+    return 2 * (queries @ keys.mT) - torch.linalg.vecdot(keys, keys)[..., None, :]
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -69,7 +67,7 @@ class ProtoNet(HeadLearner):
 
     def fit(self, features: Tensor, support: Examples, scope: Scope) -> Predictor:
         prototypes = set_means(features, support.members)
-        return lambda queries: -self.log_temperature.exp() * squared_distances(queries, prototypes)
+        return lambda queries: self.log_temperature.exp() * closeness(queries, prototypes)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from mcl import MCL, HeadLearner, Learner, Score, TaskRandom, UserError
 from mcl.learners.l2ae import ChannelAttention
-from mcl.learners.metric import cosines, squared_distances
+from mcl.learners.metric import closeness, cosines
 from mcl.random import Split
 from mcl.sets import set_means
 from mcl_tasks.classification.episodes import accuracy, draw_rows, episode
@@ -106,7 +106,7 @@ def outliers(tasks: Images, learner: Learner, episodes: int = 300) -> Analysis:
             support, queries = (learner.encoder(part.x, scope).flatten(2) for part in (given.known, given.asked))
             logits = {
                 learner.method: learner.fit(support, given.known, scope)(queries),
-                "mean pooling": -squared_distances(queries, set_means(support, given.known.members)),
+                "mean pooling": closeness(queries, set_means(support, given.known.members)),
             }
             for method, each in logits.items():
                 values.setdefault(f"{method}, {name}", []).append(accuracy(each, given.asked))

@@ -13,7 +13,7 @@ from pydantic import Field
 from torch import Tensor
 
 from mcl import Examples, Given, HeadLearner, Learner, Recipe, Scope, Spec, TaskRandom, Tasks, UserError
-from mcl.learners.metric import cosines
+from mcl.learners.metric import Cosine, ProtoNet, cosines
 from mcl.protocol import Predictor
 from mcl.random import SPLITS, Split
 from mcl.runs import Run
@@ -54,6 +54,7 @@ class Images(Backbone, Tasks):
             self.data_dir = self.data_dir and self.data_dir.resolve()
         self.class_names = self.classes
         self._check_split()
+        self._embedded = self._with_baseline = False
         self._rows: dict[tuple[Split, str], Rows] = {}
         self._prepared: dict[Split, tuple[Rows, Callable[[Tensor], Tensor]]] = {}
 
@@ -90,8 +91,7 @@ class Images(Backbone, Tasks):
     @property
     def at_once(self) -> int:
         images = self.ways * (self.shots + self.queries)
-        embedded = self.freeze or any(isinstance(take, EmbeddedOnce) for _, take in self._prepared.values())
-        return max(1, (2**21 // self.spec.width if embedded else images_at_once(self.preprocess)) // images)
+        return max(1, (2**21 // self.spec.width if self._embedded else images_at_once(self.preprocess)) // images)
 
     def rows(self, split: Split, frozen: ImageEncoder | None = None, device: str | torch.device = "cpu") -> Rows:
         """A split's pixels, or its features under a frozen encoder."""
@@ -137,6 +137,9 @@ class Images(Backbone, Tasks):
             take = EmbeddedOnce(rows.values, _embedder(encoder, device), features, images_at_once(self.preprocess))
         view = copy(self)
         view._prepared = {split: (rows, take)}
+        view._embedded = self.freeze or isinstance(take, EmbeddedOnce)
+        # The plain baselines need none beside them.
+        view._with_baseline = view._embedded and not isinstance(learner, Cosine | ProtoNet)
         return view
 
     def table(self, split: Split) -> tuple[Rows, Callable[[Tensor], Tensor]]:
@@ -150,7 +153,7 @@ class Images(Backbone, Tasks):
     def measure(self, episode: Given, support: Examples, predictor: Predictor) -> dict[str, Tensor]:
         query = episode.asked
         figures = {"accuracy": accuracy(predictor(query.x), query)}
-        if query.x.is_floating_point():
+        if self._with_baseline:
             prototypes = set_means(episode.known.x.flatten(2), episode.known.members)
             figures["cosine"] = accuracy(cosines(query.x.flatten(2), prototypes), query)
         return figures

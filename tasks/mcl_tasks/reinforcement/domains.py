@@ -24,7 +24,7 @@ def _quick(method: str, chosen: Settings) -> Settings:
 
 def _paper(method: str, chosen: Settings) -> Settings:
     """Section 5.5's rollouts: 20 each for a training task's support and query."""
-    rollouts = {"training_rollouts": 20, "training_query_rollouts": 20, "batch": 20, "transitions": 512}
+    rollouts = {"training_rollouts": 20, "training_query_rollouts": 20, "batch": 20, "transitions": 256}
     return _quick(method, chosen) | rollouts | {"steps": 312, "deep_summary": False}
 
 
