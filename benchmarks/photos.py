@@ -17,8 +17,8 @@ examples, unseen = (list(image_files(folder / part)) for part in ("examples", "u
 model, truth = Classifier(), np.array([path.parent.name for path in unseen])
 
 # Each photo is embedded once, although the classifier is fitted anew for each class that is left out.
-embedded = dict(model._embed(examples + unseen))
-embed, model._embed = model._embed, lambda paths: ((path, embedded[path]) for path in paths)
+embedded = dict(model._embedder.embed(examples + unseen))
+embed, model._embedder.embed = model._embedder.embed, lambda paths: ((path, embedded[path]) for path in paths)
 
 
 def verdicts(left_out=None):
@@ -44,7 +44,7 @@ error = np.abs(np.bincount((confidence * 10).astype(int).clip(max=9), right - co
 print(f"calibration error, 10 equal bins: {error:.3f}")
 share("real photos called unknown", [verdict.label is None for verdict in results])
 
-model._embed, rng = embed, np.random.default_rng(0)
+model._embedder.embed, rng = embed, np.random.default_rng(0)
 noise = rng.integers(0, 256, (50, 224, 224, 3), np.uint8)
 drawings = rng.choice(list(image_files(omniglot / "images_evaluation")), 100, replace=False)
 for name, pictures in (("noise", noise), ("Omniglot drawings", drawings)):

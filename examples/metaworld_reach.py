@@ -32,6 +32,7 @@ tasks = Reinforcement(
     training_query_rollouts=1,
     transitions=500,
     discount=0.9,
+    copies=16,
 )
 learner = mcl.MCL(tasks.spec, pooling="max") if arguments.method == "mcl" else mcl.Pooled(tasks.spec)
 recipe = mcl.Recipe(

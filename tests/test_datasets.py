@@ -111,6 +111,12 @@ def test_each_layout_gives_the_right_pixels_to_the_right_class(name, layout):
     assert "not comparable with published figures" in tasks.notes()[0]
 
 
+@pytest.mark.parametrize("data_dir", ["cub", "cub/CUB_200_2011"])
+def test_the_data_folder_may_be_the_release_itself(data_dir):
+    cub("cub")
+    assert len(Images("cub", data_dir=data_dir).rows("test").names) == 2
+
+
 def test_omniglot_is_inverted_and_turned():
     drawing = np.full((28, 28), 255, np.uint8)
     drawing[0, :5] = 0

@@ -22,7 +22,7 @@ def cosines(queries: Tensor, keys: Tensor) -> Tensor:
 
 def closeness(queries: Tensor, keys: Tensor) -> Tensor:
     """Minus the squared distance, but for a term that is the same for all keys and so drops out of a softmax."""
-    return 2 * (queries @ keys.mT) - torch.linalg.vecdot(keys, keys)[..., None, :]
+    return 2 * (queries @ keys.mT) - (keys * keys).sum(-1)[..., None, :]
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -1,6 +1,5 @@
 """From flat settings to a trained and tested run, and from a run back to its objects."""
 
-from copy import deepcopy
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from itertools import count
@@ -84,13 +83,18 @@ class Experiment:
         """Train, test, plot, and store and return the results."""
         distributed.join(pick_device(device))
         run = Run(out or distributed.from_first(self._new_folder))
-        console.print(f"{self.learner.method} on {self.tasks.name}, {self.recipe.steps} steps, in {run.folder}")
-        mcl.train(self.learner, self.tasks, self.recipe, out=run.folder, resume=resume, device=device)
-        score = self.test()
+        console.print(f"{self.learner.method} on {self._subject}, {self.recipe.steps} steps, in {run.folder}")
+        try:
+            mcl.train(self.learner, self.tasks, self.recipe, out=run.folder, resume=resume, device=device)
+            score = self.test()
+        except KeyboardInterrupt:
+            if run.config_file.exists():
+                console.print(f"Interrupted. Go on with: mcl resume {run.folder}")
+            raise
         results = summarise(score, self.tasks, self.learner, self.recipe, run)
         if distributed.rank() == 0:
             figures = {"learning": plotting.learning_curves({self.learner.method: run.history}, score.metric)}
-            figures |= self.domain.plots(self.tasks, deepcopy(self.learner).cpu())
+            figures |= self.domain.plots(self.tasks, self.learner)
             for name, figure in figures.items():
                 plotting.save(figure, run.plots / f"{name}.png")
             files.write_json(run.results_file, results)
@@ -100,9 +104,12 @@ class Experiment:
         total = self.recipe.episodes * self.recipe.draws if episodes is None else episodes
         return mcl.evaluate(self.learner, self.tasks, total, seed=seed)
 
+    @property
+    def _subject(self) -> str:
+        return Path(self.tasks.settings.get("dataset", self.tasks.name)).name
+
     def _new_folder(self) -> Path:
-        subject = Path(self.tasks.settings.get("dataset", self.tasks.name)).name
-        folders = (Path("runs") / f"{subject}-{self.learner.method}-{number}" for number in count(1))
+        folders = (Path("runs") / f"{self._subject}-{self.learner.method}-{number}" for number in count(1))
         return next(folder for folder in folders if not folder.exists())
 
 

@@ -36,12 +36,9 @@ def learning_curves(histories: Mapping[str, History], metric: str) -> Figure:
     for name, history in histories.items():
         steps, mean, interval = (np.array([row[key] for row in history], float) for key in ("step", metric, "ci95"))
         axes.plot(steps, mean, marker=".", label=literal(name))
-        axes.fill_between(
-            steps,
-            np.where(metric == "mse", (mean - interval).clip(mean / 10), mean - interval),
-            mean + interval,
-            alpha=0.2,
-        )
+        # On a log scale, an interval that reaches below zero would stretch the axis without end.
+        low = (mean - interval).clip(min=mean / 10 if metric == "mse" else -np.inf)
+        axes.fill_between(steps, low, mean + interval, alpha=0.2)
     history = next(iter(histories.values()))
     for reference in ("optimal", "cosine", "pooled"):
         if reference in history[0]:
@@ -50,6 +47,7 @@ def learning_curves(histories: Mapping[str, History], metric: str) -> Figure:
         axes.set_yscale("log")
     elif max(row[metric] for row in history) < 0:
         axes.set_yscale("symlog", linthresh=0.1)
+        axes.yaxis.set_major_formatter("{x:g}")
     axes.set(xlabel="step", ylabel=f"validation {metric}")
     axes.legend(frameon=False)
     return figure

@@ -47,7 +47,7 @@ def components(tasks: Images, learner: Learner) -> Analysis:
     scores = cosines(features, bank)
     shown = scores.std(0).argsort(descending=True)[:8]
     top = rows[scores[:, shown].topk(8, dim=0).indices.T]
-    picture, axes = panels(*top.shape, 0.95, 0.95)
+    picture, axes = panels(len(top), top.shape[1], 0.95, 0.95)
     for each, pixels in zip(axes, tasks.pictures("test", top.flatten().tolist()), strict=True):
         show(each, pixels)
     for each, number in zip(axes[:: top.shape[1]], shown.tolist(), strict=True):
@@ -145,7 +145,7 @@ def embeddings(tasks: Images, learner: Learner) -> Analysis:
     places = TSNE(perplexity=min(15, len(points) // 4), random_state=0).fit_transform(points.numpy())
     weights = pool.attend(pool.stacks(support, members), scope)[0].mean(1)
     picture = Figure(figsize=(11, 5), layout="constrained")
-    left, right = picture.subfigures(1, 2)
+    left, right = picture.subfigures(1, 2, squeeze=False)[0]
     axes = left.subplots()
     for (name, group), marker, size in zip(groups.items(), "o+D^", (25, 25, 70, 110), strict=True):
         count = group.shape[1]

@@ -32,9 +32,14 @@ class DataSet:
     """The size of the smallest class in a complete copy."""
     rotations: bool = False
     """Whether each quarter turn of a class is a class of its own."""
+    release: str | None = None
+    """The folder that the official archive unpacks to."""
 
     def locate(self, data_dir: Path | None) -> Path:
-        return (data_dir or Path(os.environ.get("MCL_DATA_DIR") or cache_folder() / "data")).expanduser() / self.folder
+        """Its folder in the data folder, or the data folder itself if the release was unpacked right there."""
+        base = (data_dir or Path(os.environ.get("MCL_DATA_DIR") or cache_folder() / "data")).expanduser()
+        here = self.release and (base.name == self.release or (base / self.release).is_dir())
+        return base if here and not (base / self.folder).exists() else base / self.folder
 
     def find(self, root: Path) -> Layout:
         """The data in `root`, downloaded first if there is none."""
@@ -82,6 +87,7 @@ _omniglot = DataSet(
     },
     least_per_class=20,
     rotations=True,
+    release="images_evaluation",
 )
 _fc100 = DataSet(
     "cifar100",
@@ -90,6 +96,7 @@ _fc100 = DataSet(
     partial(published, "fc100"),
     {"https://www.cs.toronto.edu/~kriz/cifar-100-python.tar.gz": "eb9058c3a382ffc7106e4002c42a8d85"},
     least_per_class=600,
+    release="cifar-100-python",
 )
 DATA_SETS = {
     "shapes": DataSet("shapes", (), Preprocessing(32)),
@@ -119,6 +126,7 @@ DATA_SETS = {
             "https://data.caltech.edu/records/65de6-vp158/files/CUB_200_2011.tgz": "97eceeb196236b17998738112f37df78"
         },
         least_per_class=41,
+        release="CUB_200_2011",
     ),
 }
 

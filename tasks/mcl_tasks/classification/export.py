@@ -4,6 +4,7 @@ import json
 import logging
 import warnings
 from collections.abc import Callable
+from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from torch import Tensor, nn
 
 from mcl import Scope, UserError
 from mcl.files import replacing
+from mcl_tasks.classification.embedder import Embedder
 from mcl_tasks.classification.encoder import ImageEncoder
 from mcl_tasks.models import check_free
 
@@ -30,10 +32,9 @@ class _Deployed(nn.Module):
         return self.judge(self.encoder.embed(pixels[None], Scope())[0])
 
 
-def export(
-    encoder: ImageEncoder, judge: Judge, shape: tuple[int, ...], about: dict[str, Any], path: Path, device: torch.device
-) -> None:
-    """`about` goes into the file's metadata, each value as JSON. The encoder returns to `device` afterwards."""
+def export(embedder: Embedder, judge: Judge, about: dict[str, Any], path: Path) -> None:
+    """`about` and the preprocessing go into the file's metadata, each value as JSON."""
+    encoder, about = embedder.encoder, about | {"preprocessing": asdict(embedder.preprocess)}
     if not find_spec("onnxscript"):
         raise UserError("Export needs the onnx extra. In the project's folder, run: pip install '.[onnx]'")
     check_free(path)
@@ -43,14 +44,14 @@ def export(
             warnings.simplefilter("ignore")  # The exporter's warnings are about its own internals.
             program = torch.onnx.export(
                 _Deployed(encoder, judge).cpu().eval(),
-                (torch.zeros(2, *shape, dtype=torch.uint8),),
+                (torch.zeros(2, *embedder.preprocess.shape, dtype=torch.uint8),),
                 input_names=["pixels"],
                 output_names=["probabilities", "familiarity"],
                 dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
                 verbose=False,
             )
     finally:
-        encoder.backbone.to(device)
+        encoder.backbone.to(embedder.device)
     assert program
     program.model.metadata_props.update({name: json.dumps(value) for name, value in about.items()})
     with replacing(path) as temporary:

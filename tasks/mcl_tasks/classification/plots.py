@@ -22,7 +22,7 @@ def image_plots(tasks: Images, learner: Learner) -> dict[str, Figure]:
     rows, take = tasks.prepared(learner, "test").table("test")
     chosen = draw_rows(rows, TaskRandom(range(1), split="test"), tasks.ways, tasks.shots + tasks.queries)
     given = episode(chosen, tasks.shots, take)
-    guesses = learner(given.known)(given.asked.x).argmax(-1).view(tasks.ways, -1)
+    guesses = learner(given.known.to(learner.device))(given.asked.x.to(learner.device)).argmax(-1).view(tasks.ways, -1)
     ways, shots, queries = min(tasks.ways, 8), min(tasks.shots, 3), min(tasks.queries, 7)
     columns = [*range(shots), *range(tasks.shots, tasks.shots + queries)]
     pictures = iter(tasks.pictures("test", chosen[0, :ways, columns].flatten().tolist()))

@@ -28,7 +28,11 @@ SUFFIXES = frozenset(
 
 def visible(folder: Path) -> list[Path]:
     """A folder's entries in order, less what operating systems and editors leave there."""
-    return sorted(path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX", "@eaDir")))
+    return sorted(
+        path
+        for path in folder.iterdir()
+        if not path.name.startswith((".", "__MACOSX", "@eaDir", "Thumbs.db", "desktop.ini"))
+    )
 
 
 def image_files(folder: Path, *, above: frozenset[Path] = frozenset()) -> Iterator[Path]:

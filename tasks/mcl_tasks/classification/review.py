@@ -34,10 +34,10 @@ class Review:
     """(example, label, what it looks like), for examples that seem mislabelled."""
 
 
-def familiarity(features: Tensor, support: Examples) -> Tensor:
-    """Each image's highest cosine to a class mean: [tasks, images, ...] -> [tasks, images]."""
+def familiarity(support: Examples) -> Callable[[Tensor], Tensor]:
+    """The function from features [tasks, images, ...] to each image's highest cosine to a class mean."""
     means = set_means(F.normalize(support.x.flatten(2), dim=-1), support.members)
-    return cosines(features.flatten(2), means).amax(-1)
+    return lambda features: cosines(features.flatten(2), means).amax(-1)
 
 
 def review(fit: Callable[[Examples], Predictor], support: Examples, classes: list[Any], names: list[str]) -> Review:
@@ -50,7 +50,7 @@ def review(fit: Callable[[Examples], Predictor], support: Examples, classes: lis
     for fold in range(folds):
         out = fold_of == fold
         rest = Examples(support.x, support.y, ~out[None])
-        logits[out], familiar[out] = fit(rest)(support.x[:, out])[0], familiarity(support.x[:, out], rest)[0]
+        logits[out], familiar[out] = fit(rest)(support.x[:, out])[0], familiarity(rest)(support.x[:, out])[0]
     tested = (labels.bincount()[labels] > 1).nonzero()[:, 0]
     if not len(tested):
         return Review()
@@ -78,5 +78,5 @@ def review(fit: Callable[[Examples], Predictor], support: Examples, classes: lis
 
 def _best_temperature(logits: Tensor, labels: Tensor) -> float:
     """The one of lowest log loss. Smoothed labels (Platt, 1999) keep a flawless record from meaning certainty."""
-    temperatures = torch.logspace(-1.5, 1.5, 121).tolist()
+    temperatures: list[float] = torch.logspace(-1.5, 1.5, 121).tolist()
     return min(temperatures, key=lambda t: float(F.cross_entropy(logits / t, labels, label_smoothing=1 / len(labels))))

@@ -78,7 +78,7 @@ def fit_columns(
 
 def complete(sheet: Sheet, names: list[str]) -> NDArray[np.bool_]:
     """Which rows have a value in each of these columns."""
-    return np.all([[_key(text) not in MISSING for text in sheet.text(name)] for name in names], 0)
+    return np.asarray(np.all([[_key(text) not in MISSING for text in sheet.text(name)] for name in names], 0))
 
 
 def encode(sheet: Sheet, columns: list[Column], decimal: DecimalMark | None) -> Tensor:

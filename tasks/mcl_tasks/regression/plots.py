@@ -1,5 +1,7 @@
 """Fits on test tasks (MCL, Figure 4), and the components as basis functions."""
 
+from copy import deepcopy
+
 import torch
 from matplotlib.figure import Figure
 
@@ -11,6 +13,7 @@ from mcl_tasks.regression.table import HALF_WIDTH_90, Table
 
 @torch.no_grad()
 def sinusoid_plots(tasks: Sinusoid, learner: Learner) -> dict[str, Figure]:
+    learner = deepcopy(learner).cpu()
     episode = tasks.sample(TaskRandom(range(6), split="test"))
     support, query = episode.known, episode.asked
     predictions = learner(support)(query.x)
@@ -33,6 +36,7 @@ def sinusoid_plots(tasks: Sinusoid, learner: Learner) -> dict[str, Figure]:
 @torch.no_grad()
 def table_plots(tasks: Table, learner: Learner) -> dict[str, Figure]:
     """Held-out series against their first numeric input, with 90% intervals."""
+    learner = deepcopy(learner).cpu()
     episode = tasks.sample(TaskRandom(range(min(6, tasks.distinct("test"))), split="test"))
     support, rows = episode.known, episode.asked
     outputs = learner(support)(rows.x)

@@ -67,7 +67,7 @@ class Regressor:
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
         self._check_fitted()
-        tensors = {f"learner.{name}": tensor for name, tensor in self._learner.state_dict().items()}
+        tensors = self._learner.state_dict(prefix="learner.")
         notes = {"design": self._design, "series": self._series}
         write_model(Path(path), "regressor", tensors | {"rows": self._rows}, notes, overwrite)
 
@@ -150,4 +150,6 @@ class Regressor:
             sheet.check_filled(self._table.task, usable)
         if not usable.all():
             console.print(f"Left out rows with an empty cell: {(~usable).sum()}.")
-        return self._encode(sheet, len(names), decimal)[usable], np.array(self._names(sheet, default))[usable].tolist()
+        return self._encode(sheet, len(names), decimal)[torch.from_numpy(usable)], np.array(
+            self._names(sheet, default)
+        )[usable].tolist()

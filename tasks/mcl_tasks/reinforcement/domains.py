@@ -4,7 +4,14 @@ from mcl_tasks.domain import Domain, Settings, methods_for
 from mcl_tasks.reinforcement.plots import reinforcement_plots
 from mcl_tasks.reinforcement.tasks import NAVIGATION, Reinforcement
 
-_INNER_LOOPS: dict[str, Settings] = {"amcl": {"inner_steps": 1, "step_size": 0.02}}
+# One step each: the support was gathered before the first, so a second would be off-policy, and did worse.
+_INNER_LOOPS: dict[str, Settings] = {
+    "amcl": {"inner_steps": 1, "step_size": 0.02},
+    "maml": {"step_size": 0.1},
+    "meta-sgd": {"step_size": 0.2},
+    "anil": {"inner_steps": 1, "step_size": 0.3},
+    "cavia": {"step_size": 10.0},
+}
 
 
 def _quick(method: str, chosen: Settings) -> Settings:

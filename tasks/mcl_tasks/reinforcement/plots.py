@@ -1,6 +1,7 @@
 """Behaviour before and after adaptation, on test tasks (MCL, Figure 5's setting)."""
 
 from contextlib import closing
+from copy import deepcopy
 
 import torch
 from matplotlib.figure import Figure
@@ -15,6 +16,7 @@ SHOWN_TASKS, SHOWN_ROLLOUTS = 4, 5
 @torch.no_grad()
 def reinforcement_plots(tasks: Reinforcement, learner: Learner) -> dict[str, Figure]:
     """Paths in the plane for navigation; the reward gathered so far for any other environment."""
+    learner = deepcopy(learner).cpu()
     with closing(tasks):
         trial = tasks.sample(TaskRandom(range(SHOWN_TASKS), split="test"))
         adapted = trial.play(learner(trial.support(learner.prior)), SHOWN_ROLLOUTS)

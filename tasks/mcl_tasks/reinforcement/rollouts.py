@@ -13,9 +13,6 @@ from mcl.protocol import Predictor
 from mcl_tasks.reinforcement.actions import Actions
 from mcl_tasks.reinforcement.family import Family
 
-# Copies of a plain environment take time and memory, so rollouts beyond this many are played in turns.
-MOST_COPIES = 128
-
 
 @dataclass(frozen=True)
 class Rollouts:
@@ -64,13 +61,14 @@ class Player:
     family: Family
     actions: Actions
     horizon: int
+    copies: int
+    """Copies of a plain environment take time and memory, so rollouts beyond this many are played in turns."""
 
     @torch.no_grad()
     def play(self, policy: Predictor, tasks: list[Any], count: int, rng: TaskRandom) -> Rollouts:
         """`count` episodes of each task. The policy maps flat observations to outputs, and sees no task."""
         seeds, noise = rng.integers(count), self.actions.noise(rng, count, self.horizon)
-        most = 1 if self.family.parallel else max(1, MOST_COPIES // len(tasks))
-        turn = count if self.family.native else most
+        turn = count if self.family.native else max(1, self.copies // len(tasks))
         turns = zip(seeds.split(turn, 1), noise.split(turn, 1), strict=True)
         return Rollouts.join([self._turn(policy, tasks, *each) for each in turns])
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Annotated, Any
 
@@ -47,7 +47,7 @@ class Reinforcement(Tasks):
     set_task: Callable[[Any, Any], object] | None = None
     extractor: nn.Module | None = None
     """Goes before the hidden layers. Stable-Baselines3's features extractors fit."""
-    hidden: Annotated[list[Count], Field(min_length=1)] | None = None
+    hidden: Annotated[list[Count], Field(min_length=1)] = field(default_factory=lambda: [100, 100])
     rollouts: Count = 20
     query_rollouts: Count = 40
     """The support and query of a test or validation task."""
@@ -63,16 +63,17 @@ class Reinforcement(Tasks):
     clip_ratio: Positive = 0.2
     parallel: bool = False
     """Run each copy of the environment in a process of its own."""
+    copies: Count | None = None
+    """The most copies of a plain environment, but at least one per task of a batch. None is 128, or 8 processes."""
     scaling: Scaling | None = None
     """None measures it."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.hidden = self.hidden or [100, 100]
         self.family = Family(self.env, self.sample_task, self.set_task, self.parallel)
         self.horizon = check(self.family, self.horizon)
         self.actions = actions_of(self.family.env.action_space)
-        self.player = Player(self.family, self.actions, self.horizon)
+        self.player = Player(self.family, self.actions, self.horizon, self.copies or (8 if self.parallel else 128))
         self.scale = self.scaling = self.scaling or self._measure_scaling()
 
     def _measure_scaling(self) -> Scaling:
@@ -85,7 +86,7 @@ class Reinforcement(Tasks):
 
     @cached_property
     def spec(self) -> Spec:
-        space, hidden, extractor = self.family.env.observation_space, self.hidden or [], self.extractor
+        space, hidden, extractor = self.family.env.observation_space, self.hidden, self.extractor
 
         def encoder(extra: int) -> Encoder:
             if extractor is None:
@@ -111,6 +112,10 @@ class Reinforcement(Tasks):
     @property
     def recipe(self) -> Recipe:
         return Recipe(steps=300, batch=32, minibatches=4, rate=2e-3, validation_episodes=20, episodes=200)
+
+    @property
+    def at_once(self) -> int:
+        return min(100, self.player.copies)
 
     def sample(self, rng: TaskRandom) -> "Trial":
         return Trial(self, self.family.draw(rng), rng)
