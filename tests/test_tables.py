@@ -154,7 +154,10 @@ def test_from_a_table_to_predictions(cli):
     assert results["method"] == "amcl-ridge"
     assert results["mean"] < 1 < 10 < results["beside"]["pooled"]["mean"]
     assert 0.8 < results["beside"]["coverage"]["mean"] < 0.97
-    assert "Left out rows with an empty cell: 1." in results["notes"]
+    assert results["notes"][:2] == [
+        "Read kind as categories: $plain, raised.",
+        f"Left out rows with an empty cell: 1, the first on line {len(lines().splitlines()) + 1}.",
+    ]
     Path("table.csv").rename("moved.csv")
     assert "--table" in cli("evaluate run", ok=False).err
     assert load("run", table="moved.csv")[1].distinct("test") == 12

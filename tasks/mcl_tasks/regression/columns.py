@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
+from unicodedata import normalize
 
 import numpy as np
 import torch
@@ -30,7 +31,7 @@ class Column:
 
 
 def _key(category: str) -> str:
-    return category.casefold()
+    return normalize("NFKC", category).casefold()
 
 
 def is_categorical(sheet: Sheet, name: str, declared: Collection[str]) -> bool:

@@ -8,7 +8,6 @@ from statistics import NormalDist
 from typing import Annotated
 
 import numpy as np
-import torch
 import torch.nn.functional as F
 from pydantic import BeforeValidator, Field
 from torch import Tensor
@@ -19,11 +18,11 @@ from mcl.random import Split
 from mcl.settings import Count
 from mcl_tasks.regression.columns import Column, complete, encode, fit_columns, is_categorical
 from mcl_tasks.regression.pooled import fit_pooled
+from mcl_tasks.regression.series import Series
 from mcl_tasks.tables import DecimalMark, Sheet
 
 FOLDS = 5
 FEWEST_SERIES = 8
-MOST_QUERIES = 128
 HALF_WIDTH_90 = NormalDist().inv_cdf(0.95)
 
 Names = Annotated[list[str], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)]
@@ -37,15 +36,6 @@ def gaussian_loss(outputs: Tensor, examples: Examples) -> Tensor:
 
 def mean_error(outputs: Tensor, examples: Examples) -> Tensor:
     return examples.mean((outputs[..., 0] - examples.y[..., 0]).square())
-
-
-@dataclass(frozen=True)
-class Series:
-    """Several series' encoded rows, end to end. Each row is its inputs, then its target."""
-
-    names: list[str]
-    rows: Tensor
-    lengths: Tensor
 
 
 @dataclass(eq=False, repr=False)
@@ -130,10 +120,7 @@ class Table(Tasks):
             names = [name for name in listed if len(self._rows_of.get(name, [])) > self.shots]
             if not names:
                 raise UserError(f"No {split} series in {self.table} has over {self.shots} rows. Lower --shots.")
-            # Sorted rows make the result independent of the order in the file.
-            parts = [encoded[self._rows_of[name]] for name in names]
-            parts = [part[np.lexsort(part.numpy().T[::-1])] for part in parts]
-            splits[split] = Series(names, torch.cat(parts), torch.tensor([len(part) for part in parts]))
+            splits[split] = Series.of({name: encoded[self._rows_of[name]] for name in names})
         return splits
 
     @cached_property
@@ -171,25 +158,7 @@ class Table(Tasks):
         return self
 
     def sample(self, rng: TaskRandom) -> Given:
-        series, training = self._splits[rng.split], rng.split == "train"
-        chosen = rng.integers(below=len(series.names)) if training else torch.tensor(rng.indices) % len(series.names)
-        lengths, starts = series.lengths[chosen], (series.lengths.cumsum(0) - series.lengths)[chosen]
-        # Training varies the support's size, since `mcl adapt` takes any number of rows.
-        most = 2 * self.shots if training and not self.forecast else self.shots
-        known = (
-            (1 + rng.integers(below=most)).minimum(lengths - 1) if most > self.shots else torch.full_like(lengths, most)
-        )
-        skipped = self.shots if self.forecast else 0
-        count = min(int(series.lengths.max()), most + MOST_QUERIES) - skipped
-        places = skipped + rng.distinct(count, below=(lengths - skipped).clamp(min=count))
-        places = torch.cat([torch.arange(skipped).expand(len(rng), -1), places], 1)
-        places = places.gather(1, (places >= lengths[:, None]).argsort(stable=True))
-        real = places < lengths[:, None]
-        rows = series.rows[starts[:, None] + places * real]
-        is_known = torch.arange(places.shape[1]) < known[:, None]
-        x, y = rows[..., :-1], rows[..., -1:]
-        support = Examples(x, y * is_known[..., None], is_known).map(lambda tensor: tensor[:, :most])
-        return Given(support, Examples(x, y, real & ~is_known))
+        return self._splits[rng.split].episode(rng, self.shots, self.forecast)
 
     def objective(self, outputs: Tensor, query: Examples) -> Tensor:
         return gaussian_loss(outputs, query)
@@ -205,9 +174,11 @@ class Table(Tasks):
         }
 
     def notes(self) -> list[str]:
-        left_out = {
-            "rows with an empty cell": int((~self._complete).sum()),
-            f"series with {self.shots} rows or fewer": sum(len(rows) <= self.shots for rows in self._rows_of.values()),
-        }
-        notes = [f"Left out {what}: {count}." for what, count in left_out.items() if count]
-        return [*notes, f"The intervals are over {self.distinct('test')} held-out series."]
+        notes = [
+            f"Read {each.name} as categories: {', '.join(each.categories)}." for each in self.columns if each.categories
+        ]
+        if gaps := np.array(self._sheet.lines)[~self._complete].tolist():
+            notes.append(f"Left out rows with an empty cell: {len(gaps)}, the first on line {gaps[0]}.")
+        if short := [name for name, rows in self._rows_of.items() if len(rows) <= self.shots]:
+            notes.append(f"Left out series with {self.shots} rows or fewer: {len(short)}, the first '{short[0]}'.")
+        return [*notes, f"The ± figures are over {self.distinct('test')} held-out series."]
