@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from mcl import distributed
-from mcl.errors import UserError
+from mcl.errors import DivergedError, UserError
 from mcl.evaluation import measure, on_device
 from mcl.hardware import pick_device
 from mcl.learners.base import Learner
@@ -20,6 +20,7 @@ from mcl.protocol import Tasks
 from mcl.random import TaskRandom, seeded
 from mcl.recipe import Recipe
 from mcl.runs import Run, State, describe
+from mcl.settings import OWN_OBJECT
 
 CHECKPOINT_SECONDS = 20
 
@@ -56,7 +57,7 @@ def train(
         if run:
             stack.enter_context(run.held())
             if resume and run.config_file.exists():
-                _check_same(run, learner, recipe)
+                _check_same(run, learner, tasks, recipe)
             else:
                 run.create(describe(learner, tasks, recipe))
         trainer.restore(distributed.from_first(lambda: _saved_state(run, recipe)))
@@ -68,10 +69,14 @@ def train(
     return trainer.state.history
 
 
-def _check_same(run: Run, learner: Learner, recipe: Recipe) -> None:
-    stored = run.config["learner"] | run.config["recipe"]
-    for name, value in ({"method": learner.method} | learner.settings | recipe.settings).items():
-        if stored.get(name, value) != value:
+def _check_same(run: Run, learner: Learner, tasks: Tasks, recipe: Recipe) -> None:
+    # Files may have moved, so paths are not compared.
+    of_tasks = {
+        name: value for name, value in tasks.settings.items() if not isinstance(getattr(tasks, name), Path | None)
+    }
+    stored = run.config["tasks"] | run.config["learner"] | run.config["recipe"]
+    for name, value in (of_tasks | {"method": learner.method} | learner.settings | recipe.settings).items():
+        if stored.get(name, OWN_OBJECT) not in (value, OWN_OBJECT):
             raise UserError(
                 f"{run.folder} was started with {name} = {stored[name]!r}, not {value!r}. "
                 "Resume with the same settings, or choose another folder."
@@ -151,7 +156,7 @@ class Trainer:
     def check(self, loss: Tensor) -> None:
         if not math.isfinite(loss + torch.nn.utils.get_total_norm(self.weights, foreach=True).detach()):
             kept = f" The best weights so far are kept in {self.run.model_file}." if self.run else ""
-            raise UserError(
+            raise DivergedError(
                 f"Training diverged by step {self.state.step}: the loss or a weight is no longer finite.{kept} "
                 f"Start again with a lower 'rate' than {self.recipe.rate:g}, or a lower 'step_size'."
             )

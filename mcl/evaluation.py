@@ -91,15 +91,14 @@ def measure(learner: Learner, tasks: Tasks, episodes: int, seed: int, split: Spl
                 rng = TaskRandom(mine[start : start + tasks.at_once], split=split, seed=seed)
                 episode = tasks.sample(rng)
                 support = episode.support(on_device(learner.prior, device)).to(device)
-                for name, values in tasks.measure(episode, support, on_device(learner(support), device)).items():
-                    columns[name] += values.tolist()
+                for name, each in tasks.measure(episode, support, on_device(learner(support), device)).items():
+                    columns[name] += each.tolist()
                 advance(len(rng))
     finally:
         learner.train(was_training)
     parts = distributed.gather(dict(columns))
-    scores = {
-        name: Score(name, np.concatenate([part.get(name, []) for part in parts]), distinct=tasks.distinct(split))
-        for name in parts[-1]
-    }
-    main = scores.pop(tasks.metric)
-    return Score(main.metric, main.values, scores, main.distinct)
+    joined = {name: np.concatenate([part.get(name, []) for part in parts]) for name in parts[-1]}
+    values, distinct = joined.pop(tasks.metric), tasks.distinct(split)
+    reported = {name: np.nan_to_num(column) for name, column in joined.items() if not np.isnan(column).all()}
+    beside = {name: Score(name, column, distinct=distinct) for name, column in reported.items()}
+    return Score(tasks.metric, values, beside, distinct)

@@ -12,6 +12,8 @@ from mcl.errors import UserError
 def pick_device(name: str) -> torch.device:
     """A device that works here. "auto" is this process's GPU if there is one, else the CPU."""
     if name in ("auto", "cuda") and torch.cuda.is_available():
+        if local_rank() >= torch.cuda.device_count():
+            raise UserError(f"There are more processes than the {torch.cuda.device_count()} GPUs here. Start fewer.")
         return torch.device("cuda", local_rank())
     try:
         return torch.zeros(1, device="cpu" if name == "auto" else name).add(1).device

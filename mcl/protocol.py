@@ -156,7 +156,10 @@ class Tasks(Configurable, ABC):
 
     @abstractmethod
     def measure(self, episode: Any, support: Any, predictor: Predictor) -> dict[str, Tensor]:
-        """Each task's `metric`, and any figures to report beside it: name -> [tasks]."""
+        """Each task's `metric`, and any figures to report beside it: name -> [tasks].
+
+        In those, NaN means not reported. That counts as 0, and a figure that no task reports is dropped.
+        """
 
     def distinct(self, split: Split) -> int | None:
         """How many independent tasks the split's episodes cycle through, if they do repeat."""

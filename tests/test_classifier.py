@@ -13,10 +13,10 @@ import pytest
 import torch
 from PIL import Image
 
-from mcl import UserError, files
+from mcl import MLP, Cosine, Examples, Spec, UserError, files
 from mcl_tasks import Classifier
 from mcl_tasks.classification.reading import Preprocessing, read_image
-from mcl_tasks.classification.review import _best_temperature
+from mcl_tasks.classification.review import _best_temperature, review
 
 NAMES = {"007": 5, "=café $x$ <b>": 6, "two words": 1}
 
@@ -67,6 +67,7 @@ def test_scikit_learns_habits_with_any_kind_of_picture(photos, tiny_vit):
         (lambda: model.fit([*paths, "absent.png"], "xxyyz"), "absent.png"),
         (lambda: model.fit(paths, "xxxx"), "at least 2 classes"),
         (lambda: model.partial_fit(paths, "xxyy"), "all text or all integers"),
+        (lambda: model.add_folder(photos({"train/a": 1, "test/a": 1}, "split")), "Give the train folder"),
         (lambda: model.predict("a.png"), "Put it in a list"),
     ]:
         with pytest.raises(UserError, match=message):
@@ -74,17 +75,26 @@ def test_scikit_learns_habits_with_any_kind_of_picture(photos, tiny_vit):
     assert model.classes_.tolist() == [2, 10]
 
 
-def test_leave_one_out_equals_refitting_and_finds_a_wrong_label(photos, tiny_vit):
-    paths, labels = sorted(photos({"a": 8, "b": 8}, size=224).rglob("*.png")), [*"aaaaaaab", *"bbbbbbbb"]
+def test_leave_one_out_equals_refitting(photos, tiny_vit):
+    paths, labels = sorted(photos({"a": 8, "b": 8}).rglob("*.png")), [*"aaaaaaab", *"bbbbbbbb"]
     refits = [
         Classifier(tiny_vit, threshold=0)
         .fit(paths[:n] + paths[n + 1 :], labels[:n] + labels[n + 1 :])
         .predict([path])[0]
         for n, path in enumerate(paths)
     ]
-    review = Classifier(tiny_vit).fit(paths, labels).review_
-    assert review.accuracy == np.mean(np.array(refits) == labels) < 1
-    assert review.suspects[0] == ("a/0-7.png", "b", "a")
+    assert Classifier(tiny_vit).fit(paths, labels).review_.accuracy == np.mean(np.array(refits) == labels) < 1
+
+
+def test_a_wrong_label_is_pointed_out():
+    torch.manual_seed(0)
+    truth = torch.arange(3).repeat(8)
+    features, labels = torch.eye(3, 8)[truth] + 0.05 * torch.randn(24, 8), torch.cat([truth[1:2], truth[1:]])
+    learner = Cosine(Spec(kind="classes", encoder=lambda extra: MLP([8]), features=(8,), outputs=3, loss=None))
+    support = Examples.unpadded(features[None], torch.eye(3)[labels][None])
+    with torch.no_grad():
+        found = review(learner, support, [*"abc"], [f"{index}.png" for index in range(24)])
+    assert (found.confused, found.suspects) == ((("b", "a", 1),), (("0.png", "b", "a"),))
 
 
 def test_calibration_recovers_a_known_temperature():

@@ -68,6 +68,7 @@ def test_flags_beat_the_config_file_which_beats_the_preset(cli):
         ("evaluate taken", "is not a run"),
         ("resume absent", "is not a run"),
         ("report taken", "is not a run"),
+        ("adapt taken --out model --backbone conv4", "no trained weights"),
         ("adapt taken/notes.txt --out model", "--from RUN"),
     ],
 )
@@ -106,6 +107,8 @@ def test_several_runs_are_compared_task_by_task(cli):
     assert [attributes["src"][:5] for tag, attributes in tags if tag == "img"] == ["data:"] * 10
     assert page.count("the paper, on this test protocol") == 2
     assert len(list(Path("board").glob("*/events.*"))) == 3
+    cli("navigate --rollouts 2 --out d", BRIEF)
+    assert "different things" in cli("report c d", ok=False).err
     assert "not a report" in cli("report c --out c/config.json", ok=False).err
 
 
@@ -120,6 +123,7 @@ def test_a_sweep_pools_seeds_and_goes_on_where_it_stopped(cli, monkeypatch):
     assert done == ["beta=0.5,seed=0", "beta=0.5,seed=1"]
     assert [row["run"] for row in rows] == ["beta=0", "beta=0.5"]
     assert rows[1]["mean"] == pytest.approx(np.mean(rows[1]["seeds"]))
+    assert [row["run"] for row in cli(fixed, "--over rate=1e30,0.01").json] == ["rate=0.01"]
     assert "other fixed settings" in cli(fixed, "--set shots=9 --over beta=0", ok=False).err
 
 

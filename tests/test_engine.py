@@ -92,6 +92,8 @@ def test_a_run_is_guarded():
         trained(out="run")
     with pytest.raises(mcl.UserError, match="started with seed = 0, not 1"):
         trained(out="run", seed=1, resume=True)
+    with pytest.raises(mcl.UserError, match="started with shots = 5, not 6"):
+        mcl.train(mcl.AMCL(Sinusoid().spec), Sinusoid(shots=6), SHORT, out="run", resume=True)
     with Run("run").held(), pytest.raises(mcl.UserError, match="Another process"):
         trained(out="run", resume=True)
 

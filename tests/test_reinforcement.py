@@ -134,6 +134,27 @@ def test_ppo_keeps_unclipped_actions_and_trains_on():
         Policy(learner, tasks, [rollout | {"observations": rollout["observations"][:2]}])
 
 
+def test_collected_rollouts_keep_the_unclipped_samples_that_training_sees():
+    tasks = Reinforcement()
+    policy = Policy.collect(mcl.AMCL(tasks.spec), tasks, gymnasium.make("mcl/Navigation-v0"))
+    assert policy._support.y.std() == pytest.approx(1, abs=0.05)
+
+
+def test_success_that_is_reported_only_when_it_happens_is_not_inflated():
+    class Rare(gymnasium.Wrapper):
+        def step(self, action):
+            *rest, _ = self.env.step(action)
+            return *rest, {"success": True} if self.unwrapped.sign > 0 else {}
+
+    tasks = Reinforcement(lambda: Rare(worlds.make()), copies=1, rollouts=1, query_rollouts=1)
+    signs = tasks.sample(mcl.TaskRandom(range(12), split="test")).hidden_tasks
+    assert mcl.evaluate(mcl.MCL(tasks.spec), tasks, 12).beside["success"].values.tolist() == [s > 0 for s in signs]
+
+
+def test_sparse_rewards_can_waive_the_check_that_tasks_differ():
+    assert Reinforcement(lambda: TransformReward(worlds.make(), lambda reward: 0.0), sparse=True).horizon == 8
+
+
 def changed(**attributes):
     env = worlds.make()
     vars(env.unwrapped).update(attributes)
@@ -150,6 +171,7 @@ def changed(**attributes):
         (lambda: TimeLimit(TransformReward(worlds.Push(), lambda reward: np.nan), 5), "reward at step 1 .* is nan"),
         ("CartPole-v1", "has no tasks"),
         ("nowhere:make", "Cannot import 'nowhere'"),
+        ("./mine.py:make", "give mine:make"),
         ("Nothing-v0", "neither a registered"),
         (dict, "returned dict"),
     ],

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -36,6 +37,8 @@ REFUSED = {
     "id,t,y\na,0,inf\n": "not a number",
     "id,t,y,y\na,0,1,2\n": "2 columns named 'y'",
     "id,time,y\na,0,1\n": "no header with the columns id, t, y. Found: id, time, y",
+    "id\tt\ty\na\t0\t1.500\n": "line 2.*--decimal",
+    'id,t,y,note\na,0,1,"about\na,1,2,\n': "line 2 has a quote",
     "id,t,y\n": "no rows",
     "": "Found: nothing",
 }
@@ -62,7 +65,15 @@ def test_a_workbook_gives_the_clean_values():
     for row in [["A title"], [], ["id", "t", "y"], [7.0, 0, 1.234], [7, "2", 1234.5]]:
         sheet.append(row)
     book.save("table.xlsx")
-    assert read("table.xlsx") == [["7", "7"], [0, 2], [1.234, 1234.5]]
+    assert read("table.xlsx") == read("table.xlsx", ",") == [["7", "7"], [0, 2], [1.234, 1234.5]]
+    with zipfile.ZipFile("table.xlsx") as whole, zipfile.ZipFile("stale.xlsx", "w") as stale:
+        for name in whole.namelist():
+            stale.writestr(name, whole.read(name).replace(b'ref="A1:C5"', b'ref="A1:C4"'))
+    assert read("stale.xlsx") == read("table.xlsx")
+    sheet.append([7, 3, "1,234"])
+    book.save("table.xlsx")
+    with pytest.raises(mcl.UserError, match=r"line 6.*--decimal"):
+        read("table.xlsx")
 
 
 @pytest.mark.parametrize(("text", "message"), REFUSED.items())
@@ -121,6 +132,13 @@ def test_folds_test_each_series_once_and_never_train_on_it():
     assert all(sorted(fold["train"] + fold["val"] + fold["test"]) == everyone for fold in folds)
 
 
+def test_none_is_a_category_and_a_constant_input_is_not_scaled():
+    text = lines().replace("$plain", "none").replace("raised", "-").replace("\n", ",36.6\n")
+    tasks = table(text.replace("\ns1,", "\nNA,"), x=["t", "kind", "36.6"])
+    assert (tasks.columns[1].categories, tasks.columns[2].spread) == (["-", "none"], 1)
+    assert not any("Left out" in note for note in tasks.notes())
+
+
 def test_units_and_row_order_do_not_matter():
     header, *rows = lines(1e6).splitlines()
     episodes = [
@@ -160,13 +178,19 @@ def test_from_a_table_to_predictions(cli):
     ]
     Path("table.csv").rename("moved.csv")
     assert "--table" in cli("evaluate run", ok=False).err
+    assert "differs from the table" in cli("evaluate run --table", write(lines(2)), ok=False).err
+    assert "'fold' is fixed" in cli("evaluate run --table moved.csv --set fold=1", ok=False).err
     assert load("run", table="moved.csv")[1].distinct("test") == 12
 
     cli("adapt", write("t;kind;y\n2;Raised;16,0\n5;raised;25,0\n", "few.csv"), "--from run --out model")
-    cli("adapt", write("t,kind,y\n6,raised,28\n", "more.csv"), "--from model --out model")
-    assert Regressor.load("model").counts_ == {"": 3}
+    for _ in range(2):  # The second time adds nothing.
+        cli("adapt", write("id,t,kind,y\nnew,6,raised,28\n", "more.csv"), "--from model --out model")
+    assert Regressor.load("model").counts_ == {"new": 3}
     Path("run").rename("gone")
-    good, bad = cli("predict model --json", write("t,kind\n8,raised\n,raised\n", "new.csv"), ok=False).json
+    absent, good, bad = cli(
+        "predict model --json absent.csv", write("t,kind\n8,raised\n,raised\n", "new.csv"), ok=False
+    ).json
+    assert "absent.csv" in absent["error"]
     assert good["low"] < 34 < good["high"] < good["low"] + 4
     assert (bad["prediction"], bad["error"]) == (None, "new.csv, line 3 has an empty input.")
     assert "Use one of: $plain, raised" in cli("predict model", write("t,kind\n8,other\n", "new.csv"), ok=False).err

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict
+from math import isnan
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -116,20 +117,21 @@ def _photo_records(model: "Classifier", inputs: list[Path]) -> Iterator[dict[str
 
 
 def _row_records(model: "Regressor", inputs: list[Path], decimal: Any) -> Iterator[dict[str, Any]]:
-    from math import isnan
+    from mcl import UserError
 
-    def records(result: Any) -> Iterator[dict[str, Any]]:
-        sheet = result.rows
-        for index, line in enumerate(sheet.lines):
-            figures = {name: float(getattr(result, name)[index]) for name in ("prediction", "low", "high")}
-            record = {"line": line, "inputs": {name: cells[index] for name, cells in sheet.columns.items()}}
-            if isnan(figures["prediction"]):
-                yield record | dict.fromkeys(figures) | {"error": f"{sheet.path}, line {line} has an empty input."}
+    failed = dict.fromkeys(("prediction", "low", "high"))
+    for path in inputs:
+        try:
+            result = model.predict(path, decimal=decimal)
+        except (UserError, OSError) as error:
+            yield failed | {"error": str(error)}
+            continue
+        for index, line in enumerate(result.rows.lines):
+            record = {"line": line, "inputs": {name: cells[index] for name, cells in result.rows.columns.items()}}
+            if isnan(result.prediction[index]):
+                yield record | failed | {"error": f"{path}, line {line} has an empty input."}
             else:
-                yield record | figures
-
-    results = [model.predict(path, decimal=decimal) for path in inputs]
-    return (record for result in results for record in records(result))
+                yield record | {name: float(getattr(result, name)[index]) for name in failed}
 
 
 def export(model: Model, out: Annotated[Path, Option(help="The .onnx file to write.")]) -> None:

@@ -33,7 +33,7 @@ Ways = Annotated[int | None, Option(help="Classes per episode.")]
 Queries = Annotated[int | None, Option(help="Queries per class.")]
 Dataset = Annotated[str | None, Option(help="A name from 'mcl data', or a folder of class folders.")]
 Backbone = Annotated[str | None, Option(help="conv4, resnet12, a run to start from, a hub model or a model folder.")]
-DataDir = Annotated[Path | None, Option(envvar="MCL_DATA_DIR", help="Holds one folder per data set.")]
+DataDir = Annotated[Path | None, Option(help="Holds one folder per data set. The default is MCL_DATA_DIR.")]
 Env = Annotated[str | None, Option(help="A Gymnasium ID, or module:function in the current folder.")]
 Decimal = Annotated[Literal[".", ","] | None, Option(help="The table's decimal mark, where it is ambiguous.")]
 TableFile = Annotated[Path | None, Option("--table", help="A CSV or .xlsx file of many short series.")]
@@ -47,6 +47,12 @@ def parse_value(text: str) -> Any:
         return text
 
 
+def parse_values(text: str) -> list[Any]:
+    """Values with commas between them."""
+    values = parse_value(f"[{text}]")
+    return values if isinstance(values, list) else [parse_value(each.strip()) for each in text.split(",")]
+
+
 def assignment(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not equals:
@@ -55,7 +61,7 @@ def assignment(text: str) -> tuple[str, str]:
 
 
 def located(run: "Run", data_dir: Path | None) -> dict[str, Any]:
-    """MCL_DATA_DIR may be set for good, so runs that read no data set pass over it."""
+    """Runs that read no data set pass over --data-dir."""
     return {"data_dir": data_dir} if data_dir and "data_dir" in run.config["tasks"] else {}
 
 

@@ -39,33 +39,34 @@ def emit_results(results: dict[str, Any], as_json: bool) -> None:
 
 def emit_records(records: Iterable[dict[str, Any]], style: str) -> int:
     """Print each record as it comes, as "json", "csv" or "text", and return how many hold an error."""
-    failures, writer, index = 0, csv.writer(sys.stdout, lineterminator="\n"), -1
-    for index, record in enumerate(records):
+    failures, printed = 0, 0
+    for record in records:
         if "error" in record:
             failures += 1
             print(f"Error: {record['error']}", file=sys.stderr)
         if style == "json":
-            print("," if index else "[", json.dumps(record), sep="\n", end="")
+            print("," if printed else "[", json.dumps(record), sep="\n", end="")
+        elif "path" in record or "line" in record:
+            _print_row(record, style, header=not printed)
+        else:  # A whole table failed, so there is no row to show.
             continue
-        cells = [*record.get("inputs", {}).items()]
-        cells += [(name, record[name]) for name in _COLUMNS if name in record]
-        if style == "csv":
-            if not index:
-                writer.writerow(_inert(name) for name, _ in cells)
-            writer.writerow(_inert(value) for _, value in cells)
-        elif "path" in record:
-            label = "unreadable" if "error" in record else _label(record)
-            print(f"{label:<40} {record['path']}")
-        else:
-            if not index:
-                print(*(f"{name:>12}" for name, _ in cells))
-            print(*(f"{value:>12.6g}" if isinstance(value, float) else f"{value or '':>12}" for _, value in cells))
+        printed += 1
     if style == "json":
-        print("\n]" if index >= 0 else "[]")
+        print("\n]" if printed else "[]")
     return failures
 
 
-_COLUMNS = ("path", "label", "best", "probability", "familiarity", "prediction", "low", "high")
+def _print_row(record: dict[str, Any], style: str, *, header: bool) -> None:
+    figures = ("path", "label", "best", "probability", "familiarity", "prediction", "low", "high")
+    cells = [*record.get("inputs", {}).items(), *((name, record[name]) for name in figures if name in record)]
+    rows = list(zip(*cells, strict=True))[not header :]
+    if style == "csv":
+        csv.writer(sys.stdout, lineterminator="\n").writerows(map(_inert, row) for row in rows)
+    elif "path" in record:
+        print(f"{'unreadable' if 'error' in record else _label(record):<40} {record['path']}")
+    else:
+        for row in rows:
+            print(*(f"{value:>12.6g}" if isinstance(value, float) else f"{value or '':>12}" for value in row))
 
 
 def _label(record: dict[str, Any]) -> str:

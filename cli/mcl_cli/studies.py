@@ -90,6 +90,6 @@ def sweep(
         from mcl_tasks.sweep import sweep
 
         fixed = o.gather(config, assignments, data_dir=data_dir if command in ("classify", "pretrain") else None)
-        axes = {name: [o.parse_value(each) for each in text.split(",")] for name, text in map(o.assignment, over)}
+        axes = {name: o.parse_values(text) for name, text in map(o.assignment, over)}
         results = sweep(DOMAINS[domain_of(command, fixed | axes)], fixed, axes, out, device)
     emit([brief(each) for each in results], [as_text(comparison(results), style or "text")], as_json)

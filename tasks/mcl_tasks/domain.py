@@ -19,6 +19,8 @@ class Domain:
     presets: Mapping[str, Callable[[str, Settings], Settings]]
     """Each gives the settings that differ from the defaults, for a method and the user's own settings."""
     plots: Callable[[Any, Learner], dict[str, Figure]]
+    changeable: tuple[str, ...]
+    """The tasks' settings that may differ when a run is opened again. Its weights or its split fix the rest."""
 
 
 def methods_for(kind: str, default: str) -> dict[str, type[Learner]]:

@@ -52,10 +52,20 @@ class Experiment:
         if name not in DOMAINS or method not in DOMAINS[name].methods:
             raise UserError(f"{run.folder} uses tasks or a method of your own. Open it from the code that made it.")
         domain = DOMAINS[name]
-        _check_names(changes, domain.tasks)
+        for settings, cls in (
+            (stored | changes, domain.tasks),
+            (options, domain.methods[method]),
+            (config["recipe"], Recipe),
+        ):
+            _check_names(settings, cls)
+        for setting in changes:
+            if setting not in domain.changeable and stored.get(setting) != OWN_OBJECT:
+                raise UserError(
+                    f"'{setting}' is fixed once a run is trained. These can change: {', '.join(domain.changeable)}."
+                )
         for setting, value in stored.items():
             # A run may come from anyone, so code that it names is imported only when the user names it too.
-            if setting not in changes and (value == OWN_OBJECT or (setting == "env" and ":" in value)):
+            if setting not in changes and (OWN_OBJECT in str(value) or (setting == "env" and ":" in value)):
                 raise UserError(
                     f"{run.folder} was made with code of your own ({setting} = {value}), which a run never loads "
                     f"by itself. Give it again: {setting}=... in Python" + (", or --env." if setting == "env" else ".")

@@ -40,10 +40,10 @@ def write_report(runs: list[Run], out: Path) -> None:
     title = f"{len(runs)} runs compared" if len(runs) > 1 else f"{results[0]['method']} on {_subject(results[0])}"
     parts = [HEAD, f"<title>{escape(title)}</title>", f"<h1>{escape(title)}</h1>"]
     if len(runs) > 1:
-        curves = io.BytesIO()
+        table, curves = comparison(results), io.BytesIO()
         learning_curves({str(run.folder): run.history for run in runs}, results[0]["metric"]).savefig(curves, dpi=110)
         parts += [
-            _table(comparison(results)),
+            _table(table),
             "<p>Intervals are 95%. A paired difference is from the first run, task by task.</p>",
             _figure(curves.getvalue(), "learning curves"),
         ]

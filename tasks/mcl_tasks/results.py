@@ -101,6 +101,8 @@ def comparison(runs: list[Results]) -> list[list[str]]:
         difference = paired(results, runs[0])
         gap = written(figure(difference), metric, "+") if difference else "other tasks"
         row = [results["run"], results["method"], written(results, metric), str(results["episodes"])]
+        if len(results.get("seeds", ())) > 1:
+            row[2] += f" ({len(results['seeds'])} seeds)"
         table.append([*row, "" if results is runs[0] else gap])
     return table
 

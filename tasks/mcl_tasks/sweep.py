@@ -6,7 +6,9 @@ from typing import Any
 from urllib.parse import quote
 
 from mcl import UserError, distributed
+from mcl.errors import DivergedError
 from mcl.files import read_json, write_json
+from mcl.progress import console
 from mcl.runs import Run
 from mcl_tasks.domain import Domain, Settings
 from mcl_tasks.experiments import Experiment
@@ -31,7 +33,13 @@ def sweep(domain: Domain, fixed: Settings, axes: dict[str, list[Any]], out: Path
         if run.results_file.exists():
             results = read_json(run.results_file)
         else:
-            results = Experiment.plan(domain, fixed | point).carry_out(run.folder, device, resume=True)
+            try:
+                results = Experiment.plan(domain, fixed | point).carry_out(run.folder, device, resume=True)
+            except DivergedError as error:
+                console.print(f"{run.folder} is left out. {error}")
+                continue
         label = ", ".join(f"{name}={value}" for name, value in point.items() if name != "seed")
         groups.setdefault(label or "all seeds", []).append(results)
+    if not groups:
+        raise UserError("Every run of the sweep diverged. Try lower values.")
     return [pooled_over_seeds(group) | {"run": label} for label, group in groups.items()]

@@ -55,15 +55,13 @@ class Backbone(Configurable):
                 self._start_from(Run(self.backbone))
             else:
                 self.hub, self.freeze = HubModel.find(str(self.backbone)), True
-        self.preprocess = self.preprocessing = self.preprocessing or (
-            Preprocessing(224) if self.hub else self.usual_preprocessing
-        )
+        self.preprocess = self.preprocessing = self.preprocessing or self.usual_preprocessing
         if self.whiten and not self.freeze:
             raise UserError("'whiten' needs features that stay fixed. Set freeze = true, or use a hub backbone.")
 
     @property
     def usual_preprocessing(self) -> Preprocessing:
-        return Preprocessing(84, 92)
+        return Preprocessing(224, 256) if self.hub else Preprocessing(84, 92)
 
     def _start_from(self, run: Run) -> None:
         earlier = run.config["tasks"]

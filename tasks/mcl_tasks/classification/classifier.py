@@ -119,6 +119,9 @@ class Classifier:
         entries = labelled_files(folder) if folder.is_dir() else []
         if not entries:
             raise UserError(f"{folder} holds no class folders with photos. Expected {folder / 'CLASS' / 'photo.jpg'}.")
+        labels = {entry.label.lower() for entry in entries}
+        if "train" in labels and labels <= {"train", "val", "valid", "validation", "test"}:
+            raise UserError(f"{folder} is split into {', '.join(sorted(labels))}. Give the train folder inside it.")
         used = {Path(str(entry.picture)).relative_to(folder).parts[0] for entry in entries}
         if unused := [path.name for path in visible(folder) if path.name not in used]:
             console.print(f"Passed over, since they are not class folders with photos: {', '.join(unused)}")

@@ -10,6 +10,7 @@ from mcl_tasks.domain import Domain, Settings, methods_for
 
 # These need feature maps, or a head that sees more than 64 pooled features.
 _ON_MAPS = ("l2ae", "l2ae-d", "relation", "maml", "anil", "meta-sgd")
+_CHANGEABLE = ("ways", "shots", "queries", "data_dir", "mixed_precision")
 # About how many images make an epoch.
 _TRAINING_IMAGES = {
     "miniimagenet": 38_400,
@@ -56,7 +57,7 @@ def _paper(method: str, chosen: Settings) -> Settings:
             "norm": "batch",
             "queries": 5 if omniglot else 15,
             "batch": 4,
-            "steps": 40_000 if omniglot and int(chosen.get("ways", 5)) >= 20 else 70_000,
+            "steps": 40_000 if omniglot and chosen.get("ways") == 20 else 70_000,
             "optimizer": "adam",
             "rate": 1e-3,
             "schedule": "halving",
@@ -88,7 +89,11 @@ def _paper_pretraining(method: str, chosen: Settings) -> Settings:
     return _quick_pretraining(method, chosen) | printed | rest
 
 
-IMAGES = Domain(Images, methods_for("classes", "amcl"), {"quick": _quick, "paper": _paper}, image_plots)
+IMAGES = Domain(Images, methods_for("classes", "amcl"), {"quick": _quick, "paper": _paper}, image_plots, _CHANGEABLE)
 PRETRAINING = Domain(
-    Pretraining, {"pretrain": Pretrain}, {"quick": _quick_pretraining, "paper": _paper_pretraining}, image_plots
+    Pretraining,
+    {"pretrain": Pretrain},
+    {"quick": _quick_pretraining, "paper": _paper_pretraining},
+    image_plots,
+    _CHANGEABLE,
 )

@@ -17,7 +17,7 @@ from mcl.learners.l2ae import ChannelAttention
 from mcl.protocol import Predictor
 from mcl.runs import Run
 from mcl.settings import OWN_OBJECT, setting_names
-from mcl_tasks.classification.backbones import Backbone
+from mcl_tasks.classification.backbones import BACKBONES, Backbone
 from mcl_tasks.classification.encoder import ImageEncoder
 from mcl_tasks.classification.reading import Picture, read_image
 from mcl_tasks.classification.source import images_at_once
@@ -50,6 +50,8 @@ class Embedder:
 
     @staticmethod
     def of_backbone(backbone: str | Path, device: str) -> "Embedder":
+        if backbone in BACKBONES:
+            raise UserError(f"'{backbone}' has no trained weights. Give a hub model, a model folder or a run.")
         return Embedder(Backbone(backbone=backbone), {"method": "whitened"}, device)
 
     @staticmethod

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mcl import Examples, Given, Recipe, Spec, TaskRandom
+from mcl.distributed import world_size
 from mcl.settings import Count, Natural
 from mcl_tasks.classification.tasks import Images
 
@@ -30,7 +31,7 @@ class Pretraining(Images):
 
     @property
     def recipe(self) -> Recipe:
-        return Recipe(steps=3000, batch=1, rate=4e-3, weight_decay=0.05, validations=3, episodes=2000)
+        return Recipe(steps=3000, batch=world_size(), rate=4e-3, weight_decay=0.05, validations=3, episodes=2000)
 
     def sample(self, rng: TaskRandom) -> Given:
         if rng.split != "train":

@@ -13,6 +13,7 @@ from pydantic import Field
 from torch import Tensor
 
 from mcl import Examples, Given, HeadLearner, Learner, Recipe, Scope, Spec, TaskRandom, Tasks, UserError
+from mcl.distributed import world_size
 from mcl.learners.metric import Cosine, ProtoNet, cosines
 from mcl.protocol import Predictor
 from mcl.random import SPLITS, Split
@@ -64,7 +65,10 @@ class Images(Backbone, Tasks):
 
     @property
     def usual_preprocessing(self) -> Preprocessing:
-        return self.source.data_set.preprocessing
+        if self.dataset not in DATA_SETS:
+            return super().usual_preprocessing
+        # The named data sets come framed already, so a hub model sees all of each image.
+        return Preprocessing(224) if self.hub else self.source.data_set.preprocessing
 
     def _check_split(self) -> None:
         counts = Counter(name for split in SPLITS for name in self.class_names.get(split, []))
@@ -86,7 +90,7 @@ class Images(Backbone, Tasks):
     def recipe(self) -> Recipe:
         if self.freeze:
             return Recipe(steps=200, batch=8, optimizer="adam", rate=1e-4, validations=4, episodes=2000)
-        return Recipe(steps=400, batch=1, rate=3e-3, weight_decay=0.05, validations=4, episodes=2000)
+        return Recipe(steps=400, batch=world_size(), rate=3e-3, weight_decay=0.05, validations=4, episodes=2000)
 
     @property
     def at_once(self) -> int:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from mcl import UserError
-from mcl_tasks.tables import MISSING, DecimalMark, Sheet, is_number
+from mcl_tasks.tables import NO_CATEGORY, NO_NUMBER, DecimalMark, Sheet, is_number
 
 MOST_CATEGORIES = 100
 
@@ -37,11 +37,11 @@ def _key(category: str) -> str:
 def is_categorical(sheet: Sheet, name: str, declared: Collection[str]) -> bool:
     """Words are categories. Dates, and numbers with units, would be misread as such, so they are refused."""
     cells = [
-        (line, text) for line, text in zip(sheet.lines, sheet.text(name), strict=True) if _key(text) not in MISSING
+        (line, text) for line, text in zip(sheet.lines, sheet.text(name), strict=True) if _key(text) not in NO_NUMBER
     ]
     if name in declared:
         return True
-    if 2 * sum(is_number(text) for _, text in cells) >= len(cells):
+    if cells and 2 * sum(is_number(text) for _, text in cells) >= len(cells):
         return False
     numeric = [(line, text) for line, text in cells if re.match(r"\W*\d|\w+\.? \d+,? \d{4}", text)]
     if 2 * len(numeric) > len(cells):
@@ -64,7 +64,7 @@ def fit_columns(
     columns = []
     for name in names:
         if name in categorical:
-            spellings = {_key(text): text for text in reversed(sheet.text(name)) if _key(text) not in MISSING}
+            spellings = {_key(text): text for text in reversed(sheet.text(name)) if _key(text) not in NO_CATEGORY}
             if len(spellings) > MOST_CATEGORIES:
                 raise UserError(
                     f"Column '{name}' has {len(spellings)} categories, over the limit of {MOST_CATEGORIES}. "
@@ -73,13 +73,14 @@ def fit_columns(
             columns.append(Column(name, categories=[spellings[key] for key in sorted(spellings)]))
         else:
             values = numbers[name][training]
-            columns.append(Column(name, float(values.mean()), float(values.std()) or 1.0))
+            columns.append(Column(name, float(values.mean()), float(values.std()) if np.ptp(values) else 1.0))
     return columns
 
 
-def complete(sheet: Sheet, names: list[str]) -> NDArray[np.bool_]:
+def complete(sheet: Sheet, names: list[str], categorical: Collection[str]) -> NDArray[np.bool_]:
     """Which rows have a value in each of these columns."""
-    return np.asarray(np.all([[_key(text) not in MISSING for text in sheet.text(name)] for name in names], 0))
+    gaps = {name: NO_CATEGORY if name in categorical else NO_NUMBER for name in names}
+    return np.asarray(np.all([[_key(text) not in gaps[name] for text in sheet.text(name)] for name in names], 0))
 
 
 def encode(sheet: Sheet, columns: list[Column], decimal: DecimalMark | None) -> Tensor:
@@ -90,7 +91,7 @@ def encode(sheet: Sheet, columns: list[Column], decimal: DecimalMark | None) -> 
         if not column.categories:
             parts.append(((numbers[column.name] - column.mean) / column.spread)[:, None])
             continue
-        places = dict.fromkeys(MISSING, -1) | {_key(name): place for place, name in enumerate(column.categories)}
+        places = dict.fromkeys(NO_CATEGORY, -1) | {_key(name): place for place, name in enumerate(column.categories)}
         for line, text in zip(sheet.lines, sheet.text(column.name), strict=True):
             if _key(text) not in places:
                 raise UserError(

@@ -31,5 +31,13 @@ def _for_table(method: str, chosen: Settings) -> Settings:
     return {"summarise": False}
 
 
-SINUSOID = Domain(Sinusoid, methods_for("values", "amcl"), {"quick": _quick, "paper": _paper}, sinusoid_plots)
-TABLE = Domain(Table, methods_for("values", "amcl-ridge"), {"quick": _for_table}, table_plots)
+SINUSOID = Domain(
+    Sinusoid, methods_for("values", "amcl"), {"quick": _quick, "paper": _paper}, sinusoid_plots, Sinusoid.protocol
+)
+TABLE = Domain(
+    Table,
+    methods_for("values", "amcl-ridge"),
+    {"quick": _for_table},
+    table_plots,
+    ("table", "shots", "forecast", "decimal"),
+)

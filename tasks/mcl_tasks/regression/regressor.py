@@ -82,9 +82,18 @@ class Regressor:
         return self
 
     def partial_fit(self, rows: Rows, *, decimal: DecimalMark | None = None) -> Self:
-        """Adapt to further rows as well."""
+        """Adapt to further rows as well. Rows that it already has count once."""
         more, series = self._known(rows, decimal, self._only_series)
-        self._rows, self._series = torch.cat([self._rows, more]), self._series + series
+        earlier = self._series
+        if set(earlier) == {""}:
+            if len(set(series)) > 1:
+                raise UserError(
+                    f"The model's rows name no series, but these name several in '{self._table.task}'. Give one."
+                )
+            earlier = series[:1] * len(earlier)
+        seen = {(name, *row) for name, row in zip(earlier, self._rows.tolist(), strict=True)}
+        new = [index for index, row in enumerate(more.tolist()) if (series[index], *row) not in seen]
+        self._rows, self._series = torch.cat([self._rows, more[new]]), earlier + [series[index] for index in new]
         return self
 
     @torch.no_grad()
@@ -143,11 +152,13 @@ class Regressor:
     def _known(self, rows: Rows, decimal: DecimalMark | None, default: str | None) -> tuple[Tensor, list[str]]:
         names = [*self._table.x, self._table.y]
         sheet = self._read(rows, names)
-        usable = complete(sheet, names)
+        usable = complete(sheet, names, [column.name for column in self._table.columns if column.categories])
         if not usable.any():
             raise UserError(f"{sheet.path} has no row with a value in each of: {', '.join(names)}.")
         if self._table.task in sheet.columns:
             sheet.check_filled(self._table.task, usable)
+        else:
+            console.print(f"{sheet.path} has no column '{self._table.task}', so its rows are taken as one series.")
         if not usable.all():
             console.print(f"Left out rows with an empty cell: {(~usable).sum()}.")
         return self._encode(sheet, len(names), decimal)[torch.from_numpy(usable)], np.array(

@@ -48,7 +48,7 @@ class Table(Tasks):
     name = "table"
     metric = "mse"
     higher_is_better = False
-    protocol = ("task", "x", "y", "shots", "forecast", "series")
+    protocol = ("task", "x", "y", "shots", "forecast", "series", "digest")
 
     table: Path | None = None
     _: KW_ONLY
@@ -66,6 +66,7 @@ class Table(Tasks):
     # These are found out on creation, and stored so that a run means the same everywhere.
     columns: list[Column] = field(default_factory=list)
     series: dict[Split, list[str]] = field(default_factory=dict)
+    digest: str = ""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -76,10 +77,11 @@ class Table(Tasks):
             raise UserError(f"'{min(strangers)}' is named as categorical, but is not among the --x columns.")
         if not self.columns:
             self.table = self.table.resolve()
+            self.categorical = [name for name in self.x if is_categorical(self._sheet, name, self.categorical)]
             self.series = self.series or self._divide()
-            words = [name for name in self.x if is_categorical(self._sheet, name, self.categorical)]
             training = self._complete & np.isin(self._sheet.text(self.task), self.series["train"])
-            self.columns = fit_columns(self._sheet, [*self.x, self.y], words, training, self.decimal)
+            self.columns = fit_columns(self._sheet, [*self.x, self.y], self.categorical, training, self.decimal)
+            self.digest = self._contents[1]
 
     @cached_property
     def _sheet(self) -> Sheet:
@@ -89,8 +91,9 @@ class Table(Tasks):
 
     @cached_property
     def _complete(self) -> np.typing.NDArray[np.bool_]:
-        self._sheet.check_filled(self.task, complete(self._sheet, [*self.x, self.y]))
-        return complete(self._sheet, [self.task, *self.x, self.y])
+        rows = complete(self._sheet, [*self.x, self.y], self.categorical)
+        self._sheet.check_filled(self.task, rows)
+        return rows
 
     @cached_property
     def _rows_of(self) -> dict[str, list[int]]:
@@ -113,8 +116,21 @@ class Table(Tasks):
         return {"train": rest[validation:], "val": rest[:validation], "test": test}
 
     @cached_property
-    def _splits(self) -> dict[Split, Series]:
+    def _contents(self) -> tuple[Tensor, str]:
+        """The encoded rows, and a digest of them that ignores their order."""
         encoded = encode(self._sheet, self.columns, self.decimal)
+        whole = Series.of({name: encoded[rows] for name, rows in sorted(self._rows_of.items())})
+        return encoded, sha256(repr((whole.names, self.columns)).encode() + whole.rows.numpy().tobytes()).hexdigest()[
+            :16
+        ]
+
+    @cached_property
+    def _splits(self) -> dict[Split, Series]:
+        encoded, digest = self._contents
+        if digest != self.digest:
+            raise UserError(
+                f"{self.table} differs from the table that the run was made on. Give that one, or train anew."
+            )
         splits = {}
         for split, listed in self.series.items():
             names = [name for name in listed if len(self._rows_of.get(name, [])) > self.shots]

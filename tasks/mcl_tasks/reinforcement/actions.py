@@ -42,9 +42,9 @@ class Gaussian:
         mean, log_std = self.split(outputs)
         return -(((actions - mean) / log_std.exp()).square() / 2 + log_std + log(2 * pi) / 2).sum(-1)
 
-    def to_env(self, actions: Tensor) -> NDArray[Any]:
+    def to_env(self, actions: Tensor, *, clip: bool = True) -> NDArray[Any]:
         values = actions.numpy().reshape(-1, *self.space.shape) * self.radius + self.centre
-        return np.asarray(values.clip(self.space.low, self.space.high), self.space.dtype)
+        return np.asarray(values.clip(self.space.low, self.space.high) if clip else values, self.space.dtype)
 
     def from_env(self, actions: NDArray[Any]) -> Tensor:
         values = (actions.reshape(-1, *self.space.shape) - self.centre) / self.radius
@@ -71,7 +71,7 @@ class Categorical:
     def log_probability(self, outputs: Tensor, actions: Tensor) -> Tensor:
         return (outputs.log_softmax(-1) * actions).sum(-1)
 
-    def to_env(self, actions: Tensor) -> NDArray[Any]:
+    def to_env(self, actions: Tensor, *, clip: bool = True) -> NDArray[Any]:
         return (actions.argmax(-1).flatten() + self.start).numpy()
 
     def from_env(self, actions: NDArray[Any]) -> Tensor:

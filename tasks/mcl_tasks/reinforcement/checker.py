@@ -17,7 +17,7 @@ LONGEST_EPISODE = 10_000
 TRIAL_TASKS = 12
 
 
-def check(family: Family, horizon: int | None) -> int:
+def check(family: Family, horizon: int | None, *, sparse: bool) -> int:
     """Try a few tasks with the same random actions, and return the time limit."""
     env = family.env
     actions_of(env.action_space)
@@ -37,10 +37,11 @@ def check(family: Family, horizon: int | None) -> int:
                     "Wrap it in gymnasium.wrappers.TimeLimit, or set 'horizon'."
                 )
             horizon = len(trace)
-        if all(a == b for a, b in pairwise(_play(copy, task, horizon)[0] for task in tasks)):
+        if all(a == b for a, b in pairwise(_play(copy, task, horizon)[0] for task in tasks)) and not sparse:
             raise UserError(
                 f"Setting a task changes nothing: {TRIAL_TASKS} drawn tasks gave the same observations and rewards. "
-                "Check that the tasks differ, and that the setter reaches env.unwrapped and survives reset()."
+                "Check that the tasks differ, and that the setter reaches env.unwrapped and survives reset(). "
+                "If rewards are just sparse, set sparse = true."
             )
     return int(horizon)
 

@@ -36,5 +36,9 @@ def _paper(method: str, chosen: Settings) -> Settings:
 
 
 REINFORCEMENT = Domain(
-    Reinforcement, methods_for("actions", "amcl"), {"quick": _quick, "paper": _paper}, reinforcement_plots
+    Reinforcement,
+    methods_for("actions", "amcl"),
+    {"quick": _quick, "paper": _paper},
+    reinforcement_plots,
+    (*Reinforcement.protocol, "sample_task", "set_task", "parallel", "copies"),
 )

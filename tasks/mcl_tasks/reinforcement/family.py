@@ -24,6 +24,10 @@ Vector = VectorEnv[Any, Any, Any]
 def _find(source: str) -> Callable[[], Any]:
     """The factory for a registered ID, "module:ID" or "module:function"."""
     module_name, _, name = source.rpartition(":")
+    if module_name.endswith(".py") or (module_name and not all(map(str.isidentifier, module_name.split(".")))):
+        raise UserError(
+            f"'{module_name}' is not a module's name. From its folder, give {Path(module_name).stem}:{name}."
+        )
     if module_name:
         if str(Path.cwd()) not in sys.path:
             sys.path.insert(0, str(Path.cwd()))

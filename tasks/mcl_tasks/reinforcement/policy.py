@@ -54,20 +54,17 @@ class Policy:
         rng, actions = TaskRandom(range(1), split="test", seed=seed), tasks.actions
         explorer, played = deepcopy(learner).cpu().eval(), []
         for _ in range(tasks.rollouts if rollouts is None else rollouts):
-            rollout: dict[str, Any] = {
-                "observations": [env.reset(seed=int(rng.integers()))[0]],
-                "actions": [],
-                "rewards": [],
-            }
-            for _ in range(tasks.player.horizon):
-                outputs = explorer.prior(tasks.scale.observations(_flat(tasks, rollout["observations"][-1:])))
-                action = actions.to_env(actions.sample(actions.exploring(outputs), actions.noise(rng, 1)))[0]
-                observation, reward, rollout["terminated"], truncated, _ = env.step(action)
-                for name, value in (("observations", deepcopy(observation)), ("actions", action), ("rewards", reward)):
-                    rollout[name].append(value)
-                if rollout["terminated"] or truncated:
-                    break
-            played.append(rollout)
+            seen, rewards = [deepcopy(env.reset(seed=int(rng.integers()))[0])], []
+            moves: list[NDArray[Any]] = []
+            terminated = truncated = False
+            while not (terminated or truncated or len(moves) == tasks.player.horizon):
+                outputs = explorer.prior(tasks.scale.observations(_flat(tasks, seen[-1:])))
+                action = actions.sample(actions.exploring(outputs), actions.noise(rng, 1))
+                observation, reward, terminated, truncated, _ = env.step(actions.to_env(action)[0])
+                seen.append(deepcopy(observation))
+                moves.append(actions.to_env(action, clip=False)[0])  # The policy gradient is of the sample itself.
+                rewards.append(reward)
+            played.append({"observations": seen, "actions": moves, "rewards": rewards, "terminated": terminated})
         return cls(learner, tasks, played)
 
     @torch.no_grad()

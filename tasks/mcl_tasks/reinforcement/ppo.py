@@ -6,10 +6,11 @@ from typing import Any
 import torch
 from gymnasium import Space, spaces
 from stable_baselines3 import PPO
+from stable_baselines3.common.preprocessing import is_image_space, is_image_space_channels_first
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import Tensor
 
-from mcl import Encoder, Scope
+from mcl import Encoder, Scope, UserError
 from mcl_tasks.reinforcement.actions import Gaussian
 from mcl_tasks.reinforcement.tasks import Reinforcement
 from mcl_tasks.reinforcement.transitions import Scaling
@@ -32,6 +33,12 @@ def as_ppo(
     tasks: Reinforcement, encoder: Encoder, weights: Tensor, typical: Tensor, env: Any, options: dict[str, Any]
 ) -> PPO:
     """`weights` is the head [outputs, features + 1]. PPO has one spread for all states: that of `typical` outputs."""
+    parts = (
+        env.observation_space.values() if isinstance(env.observation_space, spaces.Dict) else [env.observation_space]
+    )
+    images = [part for part in parts if isinstance(part, spaces.Box) and is_image_space(part)]
+    if not all(map(is_image_space_channels_first, images)):
+        raise UserError("Stable-Baselines3 would reorder these images' axes. Train with the channels first.")
     layout = {
         "features_extractor_class": Features,
         "features_extractor_kwargs": {"encoder": encoder, "scaling": tasks.scale, "width": tasks.spec.width},

@@ -61,6 +61,8 @@ class Reinforcement(Tasks):
     smoothing: Fraction = 0.9
     """GAE's lambda."""
     clip_ratio: Positive = 0.2
+    sparse: bool = False
+    """Random actions seldom earn a reward, so the checker cannot expect tasks to differ."""
     parallel: bool = False
     """Run each copy of the environment in a process of its own."""
     copies: Count | None = None
@@ -71,7 +73,7 @@ class Reinforcement(Tasks):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.family = Family(self.env, self.sample_task, self.set_task, self.parallel)
-        self.horizon = check(self.family, self.horizon)
+        self.horizon = check(self.family, self.horizon, sparse=self.sparse)
         self.actions = actions_of(self.family.env.action_space)
         self.player = Player(self.family, self.actions, self.horizon, self.copies or (8 if self.parallel else 128))
         self.scale = self.scaling = self.scaling or self._measure_scaling()
@@ -130,8 +132,7 @@ class Reinforcement(Tasks):
     def measure(self, episode: "Trial", support: Transitions, predictor: Predictor) -> dict[str, Tensor]:
         after = episode.play(predictor, self.query_rollouts)
         figures = {"return": after.returns, "before": episode.explored.returns}
-        if not after.success.isnan().all():
-            figures["success"] = after.success.nan_to_num().mean(1)
+        figures["success"] = after.success.nan_to_num().mean(1).where(~after.success.isnan().all(1), torch.nan)
         if optimal := method_of(self.family.env, "optimal_return"):
             figures["optimal"] = torch.tensor([optimal(task) for task in episode.hidden_tasks])
         return figures
