@@ -21,6 +21,19 @@ def test_winograd_is_a_convolution(height, width):
     torch.testing.assert_close(winograd.convolve(x, weight), expected)
 
 
+@pytest.mark.parametrize("size", [(5, 6), (50, 45)])
+def test_the_hybrid_convolution_has_torchs_first_and_second_derivatives(size):
+    torch.manual_seed(0)
+    inputs = [torch.randn(shape).double().requires_grad_() for shape in ((3, *size, 2), (4, 2, 3, 3))]
+
+    def derivatives(result):
+        first = torch.autograd.grad(result.sin().sum(), inputs, create_graph=True)
+        return result, first, torch.autograd.grad(sum(each.square().sum() for each in first), inputs)
+
+    expected = F.conv2d(inputs[0].permute(0, 3, 1, 2), inputs[1], padding=1).permute(0, 2, 3, 1)
+    torch.testing.assert_close(derivatives(winograd.Hybrid.apply(*inputs)), derivatives(expected))
+
+
 @pytest.mark.parametrize("channels", [1, 3, 8, 128])
 @pytest.mark.parametrize("norm", ["frozen", "support", "batch"])
 @pytest.mark.parametrize("training", [True, False])

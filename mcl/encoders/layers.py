@@ -13,6 +13,9 @@ from mcl.encoders import winograd
 from mcl.encoders.scope import Scope
 
 
+CACHE = 2**22
+
+
 def per_image(operation: Callable[[Tensor], Tensor], maps: Tensor) -> Tensor:
     """Apply one of torch's [batch, channels, height, width] operations, with no copy."""
     result = operation(maps.flatten(0, 1).permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
@@ -28,6 +31,12 @@ def per_channel(values: Tensor) -> Tensor:
     return values.reshape(-1, 1, 1, 1, values.shape[-1])
 
 
+def in_cache(maps: Tensor, channels: int) -> tuple[Tensor, ...]:
+    """The examples in parts that, at this many channels, stay in a CPU's cache. A GPU takes them whole."""
+    each = len(maps) * maps.shape[2] * maps.shape[3] * channels
+    return maps.split(max(1, CACHE // each), 1) if maps.is_cpu and not torch.compiler.is_exporting() else (maps,)
+
+
 def convolve(maps: Tensor, weight: Tensor) -> Tensor:
     """A convolution that keeps the maps' size. The weight is [out, in, k, k], or that for each task."""
     padding = weight.shape[-1] // 2
@@ -36,9 +45,13 @@ def convolve(maps: Tensor, weight: Tensor) -> Tensor:
         side_by_side = maps.movedim(0, 3).flatten(3)[None]
         result = per_image(lambda x: F.conv2d(x, weight.flatten(0, 1), None, 1, padding, 1, tasks), side_by_side)
         return result[0].reshape(*result.shape[1:4], tasks, -1).movedim(3, 0)
-    # With few channels, Winograd's transforms cost more in memory traffic than they save in products.
-    if padding == 1 and weight.shape[1] >= 128 and maps.is_cpu and not torch.is_autocast_enabled("cpu"):
-        return winograd.convolve(maps.flatten(0, 1), weight).reshape(*maps.shape[:-1], -1)
+    if padding == 1 and maps.is_cpu and not torch.is_autocast_enabled("cpu"):
+        # With fewer channels, Winograd's transforms cost more in memory traffic than they save in products.
+        if weight.shape[1] >= 128:
+            return winograd.convolve(maps.flatten(0, 1), weight).reshape(*maps.shape[:-1], -1)
+        if weight.shape[1] >= 64 and maps.shape[2] >= 12 and weight.requires_grad:
+            result = winograd.Hybrid.apply(maps.flatten(0, 1), weight)
+            return result.reshape(*maps.shape[:-1], -1)
     return per_image(lambda images: F.conv2d(images, weight, padding=padding), maps)
 
 
@@ -49,11 +62,17 @@ def output_statistics(maps: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     image's few channels the patches are much the smaller tensor, and need no gradient.
     """
     size = weight.shape[-1]
+
+    def moments(part: Tensor) -> Tensor:
+        """The sums of the patches' outer products and, in one more column, of the patches."""
+        padded = F.pad(part.movedim(-1, 2).to(weight.dtype), [size // 2] * 4)
+        patches = padded.unfold(3, size, 1).unfold(4, size, 1).permute(0, 2, 5, 6, 1, 3, 4).flatten(1, 3).flatten(2)
+        return torch.cat([patches @ patches.mT, patches.sum(2, keepdim=True)], 2)
+
     with torch.autocast(maps.device.type, enabled=False):
-        padded = F.pad(maps.movedim(-1, 1).to(weight.dtype), [size // 2] * 4)
-        patches = padded.unfold(3, size, 1).unfold(4, size, 1).permute(0, 2, 1, 5, 6, 3, 4).flatten(2, 4).flatten(3)
-        centre = patches.mean((1, 3))[..., None]
-        covariance = (patches @ patches.mT).mean(1) / patches.shape[3] - centre * centre.mT
+        totals = torch.stack([moments(part) for part in in_cache(maps, weight.shape[-3:].numel())]).sum(0)
+        products, centre = (totals / maps.shape[1:4].numel()).tensor_split([-1], 2)
+        covariance = products - centre * centre.mT
         kernels = weight.flatten(-3)
         return (kernels @ centre)[..., 0], ((kernels @ covariance) * kernels).sum(-1).clamp(min=0)
 
@@ -90,8 +109,11 @@ class ConvNorm(nn.Module):
         # gain would turn the maximum into the minimum, so its sign moves into the kernel.
         sign = torch.where(self.gain < 0, -1, 1)
         scale = self.gain * (variance + self.EPSILON).rsqrt()
-        maps = convolve(maps, self.kernel * sign[..., None, None, None])
-        maps = halve(maps) if pool else maps
+        kernel = self.kernel * sign[..., None, None, None]
+        if pool:
+            maps = torch.cat([halve(convolve(part, kernel)) for part in in_cache(maps, kernel.shape[-4])], 1)
+        else:
+            maps = convolve(maps, kernel)
         return torch.addcmul(per_channel(self.shift - mean * scale).to(maps), maps, per_channel(scale * sign).to(maps))
 
     def _normalised(self, maps: Tensor, scope: Scope) -> Tensor:

@@ -95,7 +95,9 @@ class Images(Backbone, Tasks):
     @property
     def at_once(self) -> int:
         images = self.ways * (self.shots + self.queries)
-        return max(1, (2**21 // self.spec.width if self._embedded else images_at_once(self.preprocess)) // images)
+        # Methods for feature maps run a network over pairs or stacks of them, which takes far more memory.
+        numbers = 2**24 if len(self.spec.features) == 1 else 2**21
+        return max(1, (numbers // self.spec.width if self._embedded else images_at_once(self.preprocess)) // images)
 
     def rows(self, split: Split, frozen: ImageEncoder | None = None, device: str | torch.device = "cpu") -> Rows:
         """A split's pixels, or its features under a frozen encoder."""
