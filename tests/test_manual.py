@@ -73,7 +73,7 @@ def examples():
 
 
 def test_cartpole_needs_adaptation_and_gets_it(examples, cli):
-    settings = "--config cartpole.toml --steps 35 --set rate=0.006 --set validations=1 --set episodes=20"
+    settings = "--config cartpole.toml --steps 35 --set validations=1 --set episodes=20"
     assert cli("navigate --env cartpole:make_env --method mcl --json", settings).json["mean"] > 80
     env, seen = runpy.run_path("cartpole.py")["make_told_env"](), []
     for force in (10, -10):

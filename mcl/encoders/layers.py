@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from mcl.encoders import winograd
 from mcl.encoders.scope import Scope
 
-
 CACHE = 2**22
 
 
