@@ -31,7 +31,7 @@ def test_the_hybrid_convolution_has_torchs_first_and_second_derivatives(size):
         return result, first, torch.autograd.grad(sum(each.square().sum() for each in first), inputs)
 
     expected = F.conv2d(inputs[0].permute(0, 3, 1, 2), inputs[1], padding=1).permute(0, 2, 3, 1)
-    torch.testing.assert_close(derivatives(winograd.Hybrid.apply(*inputs)), derivatives(expected))
+    torch.testing.assert_close(derivatives(winograd.hybrid(*inputs)), derivatives(expected))
 
 
 @pytest.mark.parametrize("channels", [1, 3, 8, 128])

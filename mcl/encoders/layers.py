@@ -49,8 +49,7 @@ def convolve(maps: Tensor, weight: Tensor) -> Tensor:
         if weight.shape[1] >= 128:
             return winograd.convolve(maps.flatten(0, 1), weight).reshape(*maps.shape[:-1], -1)
         if weight.shape[1] >= 64 and maps.shape[2] >= 12 and weight.requires_grad:
-            result = winograd.Hybrid.apply(maps.flatten(0, 1), weight)
-            return result.reshape(*maps.shape[:-1], -1)
+            return winograd.hybrid(maps.flatten(0, 1), weight).reshape(*maps.shape[:-1], -1)
     return per_image(lambda images: F.conv2d(images, weight, padding=padding), maps)
 
 

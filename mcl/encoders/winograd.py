@@ -4,6 +4,7 @@ On a CPU without bf16 instructions this beats the library's direct kernels, most
 pass. It is made of gathers and matrix products alone, so autograd differentiates it to any order.
 """
 
+from collections.abc import Callable
 from functools import lru_cache, reduce
 from typing import Any
 
@@ -88,3 +89,6 @@ class Hybrid(torch.autograd.Function):
         images = max(1, Hybrid.PIXELS_IN_CACHE // x.shape[1:3].numel())
         parts = map(_weight_gradient, x.split(images), gradient.split(images))
         return _direct(gradient, weight.transpose(0, 1).flip(2, 3)), reduce(torch.add, parts)
+
+
+hybrid: Callable[[Tensor, Tensor], Tensor] = Hybrid.apply

@@ -8,8 +8,8 @@ from mcl_tasks.reinforcement.tasks import NAVIGATION, Reinforcement
 _INNER_LOOPS: dict[str, Settings] = {
     "amcl": {"inner_steps": 1, "step_size": 0.02},
     "maml": {"step_size": 0.1},
-    "meta-sgd": {"step_size": 0.2},
-    "anil": {"inner_steps": 1, "step_size": 0.3},
+    "meta-sgd": {"step_size": 0.2, "rate": 3e-3},
+    "anil": {"inner_steps": 1, "step_size": 0.3, "rate": 3e-3},
     "cavia": {"step_size": 10.0},
 }
 
@@ -19,14 +19,14 @@ def _quick(method: str, chosen: Settings) -> Settings:
     if chosen.get("env", NAVIGATION) != NAVIGATION:
         return settings
     # Navigation rewards each move at once, so looking far ahead would add only noise.
-    return settings | {
+    return {
         "discount": 0.9,
         "smoothing": 0.8,
         "steps": 500,
         "training_rollouts": 8,
         "transitions": 128,
         "rate": 8e-3,
-    }
+    } | settings
 
 
 def _paper(method: str, chosen: Settings) -> Settings:
