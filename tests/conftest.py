@@ -18,7 +18,7 @@ settings.load_profile("seeded")
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
 
-REAL_DATA = os.environ.pop("MCL_DATA_DIR", None)
+REAL_DATA = os.environ.get("MCL_DATA_DIR")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -30,6 +30,7 @@ def own_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("MCL_DATA_DIR", raising=False)
     monkeypatch.setattr(sys, "path", list(sys.path))
 
 
