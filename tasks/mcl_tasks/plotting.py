@@ -32,7 +32,7 @@ def save(figure: Figure, path: Path) -> None:
 
 def learning_curves(histories: Mapping[str, History], metric: str) -> Figure:
     """Validation scores with their 95% intervals, and the first run's reference figures."""
-    figure, (axes,) = panels(1, 1, 6, 3.6)
+    figure, (axes,) = panels(1, 1, 7.5, 3.6)
     for name, history in histories.items():
         steps, mean, interval = (np.array([row[key] for row in history], float) for key in ("step", metric, "ci95"))
         axes.plot(steps, mean, marker=".", label=literal(name))
@@ -49,5 +49,5 @@ def learning_curves(histories: Mapping[str, History], metric: str) -> Figure:
         axes.set_yscale("symlog", linthresh=0.1)
         axes.yaxis.set_major_formatter("{x:g}")
     axes.set(xlabel="step", ylabel=f"validation {metric}")
-    axes.legend(frameon=False)
+    figure.legend(loc="outside right upper", frameon=False)
     return figure
