@@ -70,7 +70,9 @@ def test_a_crash_at_any_write_resumes_to_the_same_result(optimizer, writes, monk
 def test_a_killed_process_resumes_to_the_same_result(command, stop, cli):
     expected = cli(COMMANDS[command], FAST, "--out unbroken --json").json
     words = f"{COMMANDS[command]} {FAST} --out broken".split()
-    with subprocess.Popen([sys.executable, "-m", "mcl_cli", *words], stderr=subprocess.PIPE, text=True) as process:
+    # A shell's background job inherits an ignored Ctrl-C, so the child takes it back.
+    start = "import signal, mcl_cli; signal.signal(signal.SIGINT, signal.default_int_handler); mcl_cli.main()"
+    with subprocess.Popen([sys.executable, "-c", start, *words], stderr=subprocess.PIPE, text=True) as process:
         while len(Run("broken").history) < 2 and process.poll() is None:
             time.sleep(0.005)
         process.send_signal(stop)
