@@ -13,25 +13,27 @@ from mcl.encoders.convnets import Conv4, ResNet12
 from mcl.encoders.layers import ConvNorm
 
 
-@given(st.integers(1, 11), st.integers(1, 11))
-def test_winograd_is_a_convolution(height, width):
+def with_gradients(convolve, x, weight):
+    result = convolve(x, weight)
+    return result, *torch.autograd.grad(result, (x, weight), torch.arange(result.numel()).sin().view_as(result))
+
+
+def direct(x, weight):
+    return F.conv2d(x.permute(0, 3, 1, 2), weight, padding=1).permute(0, 2, 3, 1)
+
+
+@given(st.integers(1, 22), st.integers(1, 22))
+def test_winograd_is_a_convolution_with_its_gradients(height, width):
     torch.manual_seed(0)
-    x, weight = torch.randn(2, height, width, 3).double(), torch.randn(5, 3, 3, 3).double()
-    expected = F.conv2d(x.permute(0, 3, 1, 2), weight, padding=1).permute(0, 2, 3, 1)
-    torch.testing.assert_close(winograd.convolve(x, weight), expected)
+    inputs = [torch.randn(shape).double().requires_grad_() for shape in ((3, height, width, 3), (5, 3, 3, 3))]
+    torch.testing.assert_close(with_gradients(winograd.convolve, *inputs), with_gradients(direct, *inputs))
 
 
-@pytest.mark.parametrize("size", [(5, 6), (50, 45)])
-def test_the_hybrid_convolution_has_torchs_first_and_second_derivatives(size):
+def test_winograds_largest_tile_keeps_four_digits():
     torch.manual_seed(0)
-    inputs = [torch.randn(shape).double().requires_grad_() for shape in ((3, *size, 2), (4, 2, 3, 3))]
-
-    def derivatives(result):
-        first = torch.autograd.grad(result.sin().sum(), inputs, create_graph=True)
-        return result, first, torch.autograd.grad(sum(each.square().sum() for each in first), inputs)
-
-    expected = F.conv2d(inputs[0].permute(0, 3, 1, 2), inputs[1], padding=1).permute(0, 2, 3, 1)
-    torch.testing.assert_close(derivatives(winograd.hybrid(*inputs)), derivatives(expected))
+    inputs = [torch.randn(shape, requires_grad=True) for shape in ((2, 14, 14, 64), (64, 64, 3, 3))]
+    for ours, exact in zip(with_gradients(winograd.convolve, *inputs), with_gradients(direct, *inputs), strict=True):
+        assert (ours - exact).norm() < 1e-4 * exact.norm()
 
 
 @pytest.mark.parametrize("channels", [1, 3, 8, 128])

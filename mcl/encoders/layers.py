@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from mcl.encoders import winograd
 from mcl.encoders.scope import Scope
 
-CACHE = 2**22
+CACHE = 2**20
 
 
 def per_image(operation: Callable[[Tensor], Tensor], maps: Tensor) -> Tensor:
@@ -30,10 +30,15 @@ def per_channel(values: Tensor) -> Tensor:
     return values.reshape(-1, 1, 1, 1, values.shape[-1])
 
 
+def _on_cpu(maps: Tensor) -> bool:
+    """An exported model gets the plain operations, since it may run anywhere."""
+    return maps.is_cpu and not torch.compiler.is_exporting()
+
+
 def in_cache(maps: Tensor, channels: int) -> tuple[Tensor, ...]:
     """The examples in parts that, at this many channels, stay in a CPU's cache. A GPU takes them whole."""
     each = len(maps) * maps.shape[2] * maps.shape[3] * channels
-    return maps.split(max(1, CACHE // each), 1) if maps.is_cpu and not torch.compiler.is_exporting() else (maps,)
+    return maps.split(max(1, CACHE // each), 1) if _on_cpu(maps) else (maps,)
 
 
 def convolve(maps: Tensor, weight: Tensor) -> Tensor:
@@ -44,12 +49,10 @@ def convolve(maps: Tensor, weight: Tensor) -> Tensor:
         side_by_side = maps.movedim(0, 3).flatten(3)[None]
         result = per_image(lambda x: F.conv2d(x, weight.flatten(0, 1), None, 1, padding, 1, tasks), side_by_side)
         return result[0].reshape(*result.shape[1:4], tasks, -1).movedim(3, 0)
-    if padding == 1 and maps.is_cpu and not torch.is_autocast_enabled("cpu"):
-        # With fewer channels, Winograd's transforms cost more in memory traffic than they save in products.
-        if weight.shape[1] >= 128:
-            return winograd.convolve(maps.flatten(0, 1), weight).reshape(*maps.shape[:-1], -1)
-        if weight.shape[1] >= 64 and maps.shape[2] >= 12 and weight.requires_grad:
-            return winograd.hybrid(maps.flatten(0, 1), weight).reshape(*maps.shape[:-1], -1)
+    # On thinner or smaller maps, Winograd's transforms cost more in memory traffic than they save in products.
+    large = maps.shape[-1] >= 64 and maps.shape[-2:].numel() >= 7 * 64
+    if padding == 1 and large and _on_cpu(maps) and not torch.is_autocast_enabled("cpu"):
+        return winograd.convolve(maps.flatten(0, 1), weight).unflatten(0, maps.shape[:2])
     return per_image(lambda images: F.conv2d(images, weight, padding=padding), maps)
 
 
