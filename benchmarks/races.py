@@ -201,9 +201,15 @@ def features(data_dir):
     learner = mcl.ProtoNet(tasks.spec)
     rows = tasks.rows("test", learner.encoder)
     data = FeaturesDataset(rows.labels.tolist(), rows.values.clone(), rows.names)
-    theirs, accuracy = easy_test(PrototypicalNetworks(), data, tasks, 10_000)
-    seconds, score = timed(lambda: mcl.evaluate(learner, tasks, 10_000))
-    yield Row("10,000 test episodes on 640-d features", "EasyFSL", theirs, seconds, f"{accuracy:.1%}; {score.mean:.1%}")
+    theirs, ours = [], []
+    turns = [
+        lambda turn: theirs.append(easy_test(PrototypicalNetworks(), data, tasks, 10_000)[1]),
+        lambda turn: ours.append(mcl.evaluate(learner, tasks, 10_000, seed=turn).mean),
+    ]
+    times = in_turn(turns, 3)
+    yield Row(
+        "10,000 test episodes on 640-d features", "EasyFSL", *times, f"{np.mean(theirs):.1%}; {np.mean(ours):.1%}"
+    )
 
 
 def images(data_dir):

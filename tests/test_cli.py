@@ -6,9 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from mcl.runs import Run
-from mcl_tasks.experiments import Experiment
+from mcl_tasks import Images, Sinusoid
+from mcl_tasks.classification.analyses import _with_outliers
+from mcl_tasks.domain import Domain, methods_for
+from mcl_tasks.experiments import DOMAINS, Experiment
 
 BRIEF = "--steps 2 --set validations=1 --set validation_episodes=3 --set episodes=8"
 
@@ -138,3 +142,24 @@ def test_the_analyses(cli):
     assert figures["amcl, clean"]["mean"] == pytest.approx(cli("evaluate run --episodes 300 --json").json["mean"])
     assert figures["mean pooling, swapped"]["mean"] < figures["mean pooling, clean"]["mean"]
     assert len(list(Path("run/plots").iterdir())) == 6
+
+
+def test_one_line_gives_a_new_domain_every_command(cli, monkeypatch):
+    class Waves(Sinusoid):
+        name = "waves"
+
+    monkeypatch.setitem(DOMAINS, "waves", Domain(Waves, methods_for("values", "mcl")))
+    trained = cli("train waves --set shots=3 --out run --json", BRIEF).json
+    assert trained["protocol"]["tasks"] == "waves"
+    assert cli("evaluate run --json").json["mean"] == trained["mean"]
+    swept = cli("sweep waves --over shots=3 --out sweep --json", BRIEF.replace("--steps ", "--set steps=")).json
+    assert swept[0]["mean"] == pytest.approx(trained["mean"])
+    assert "waves" in cli("train wave", ok=False).err
+
+
+def test_an_outlier_takes_any_place_in_the_support():
+    clean, swapped = _with_outliers(Images(shots=3, queries=2), range(40))
+    changed = clean != swapped
+    assert (changed.sum(2) == 1).all()
+    assert changed.any((0, 1)).tolist() == [True, True, True, False, False]
+    assert torch.equal(swapped[changed].view(40, 5), clean[changed].view(40, 5).roll(1, 1))

@@ -14,7 +14,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    *(training.regress, training.navigate, training.classify, training.pretrain),
+    *(training.regress, training.navigate, training.classify, training.pretrain, training.train),
     *(runs.evaluate, runs.resume, studies.report, studies.analyse, studies.sweep),
     *(models.adapt, models.predict, models.export, data.data),
 ):

@@ -32,7 +32,7 @@ def brief(results: dict[str, Any]) -> dict[str, Any]:
 
 
 def emit_results(results: dict[str, Any], as_json: bool) -> None:
-    from mcl_tasks.results import sentences
+    from mcl_tasks.prose import sentences
 
     emit(brief(results), [*sentences(results), f"Run: {results['run']}"], as_json)
 

@@ -27,7 +27,8 @@ def evaluate(
         from mcl.hardware import pick_device
         from mcl.runs import Run
         from mcl_tasks.experiments import trained
-        from mcl_tasks.results import as_text, comparison, figure, paired, summarise
+        from mcl_tasks.prose import as_text, comparison
+        from mcl_tasks.results import figure, paired, summarise
 
         changes = o.gather(None, assignments, shots=shots, env=env, table=table)
         experiments = [(run, trained(run, changes | o.located(run, data_dir))) for run in map(Run, folders)]

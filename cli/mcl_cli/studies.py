@@ -18,13 +18,6 @@ class Analysis(StrEnum):
     embeddings = "embeddings"
 
 
-class Command(StrEnum):
-    regress = "regress"
-    navigate = "navigate"
-    classify = "classify"
-    pretrain = "pretrain"
-
-
 def report(
     folders: o.Runs,
     out: Annotated[Path | None, Option(help="By default report.html, inside the run if there is only one.")] = None,
@@ -56,7 +49,7 @@ def analyse(
         from mcl.runs import Run
         from mcl_tasks import Images, load, plotting
         from mcl_tasks.classification.analyses import ANALYSES
-        from mcl_tasks.results import written
+        from mcl_tasks.prose import written
 
         run = Run(folder)
         learner, tasks = load(folder, **o.gather(None, assignments) | o.located(run, data_dir))
@@ -73,7 +66,7 @@ def analyse(
 
 
 def sweep(
-    command: Command,
+    command: Annotated[str, Argument(help="regress, navigate, classify, pretrain, or a domain's name.")],
     over: Annotated[list[str], Option(metavar="NAME=A,B,C", help="A setting and its values. It can repeat.")],
     out: Annotated[Path, Option(help="The folder for the runs. The same command goes on where it stopped.")],
     config: o.Config = None,
@@ -85,11 +78,11 @@ def sweep(
 ) -> None:
     """Run a training command for every combination of settings. Results are pooled over 'seed'."""
     with working():
-        from mcl_tasks.experiments import DOMAINS
-        from mcl_tasks.results import as_text, comparison
+        from mcl_tasks.experiments import domain_named
+        from mcl_tasks.prose import as_text, comparison
         from mcl_tasks.sweep import sweep
 
-        fixed = o.gather(config, assignments, data_dir=data_dir if command in ("classify", "pretrain") else None)
+        fixed = o.gather(config, assignments, data_dir=data_dir)
         axes = {name: o.parse_values(text) for name, text in map(o.assignment, over)}
-        results = sweep(DOMAINS[domain_of(command, fixed | axes)], fixed, axes, out, device)
+        results = sweep(domain_named(domain_of(command, fixed | axes)), fixed, axes, out, device)
     emit([brief(each) for each in results], [as_text(comparison(results), style or "text")], as_json)

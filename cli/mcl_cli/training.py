@@ -3,26 +3,27 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from mcl_cli import options as o
 from mcl_cli.output import emit_results, working
 
 
 def domain_of(command: str, settings: dict[str, Any]) -> str:
+    """The domain that a training command stands for. Any other word is a domain's own name."""
     if command == "regress":
         return "table" if {"table", "task", "x", "y"} & settings.keys() else "sinusoid"
-    return {"navigate": "reinforcement", "classify": "images", "pretrain": "pretraining"}[command]
+    return {"navigate": "reinforcement", "classify": "images", "pretrain": "pretraining"}.get(command, command)
 
 
 def _start(command: str, settings: dict[str, Any], out: Path | None, device: str, as_json: bool) -> None:
     with working():
         from mcl.runs import Run
-        from mcl_tasks.experiments import DOMAINS, Experiment
+        from mcl_tasks.experiments import Experiment, domain_named
 
         if out:
             Run(out).check_unused()
-        results = Experiment.plan(DOMAINS[domain_of(command, settings)], settings).carry_out(out, device)
+        results = Experiment.plan(domain_named(domain_of(command, settings)), settings).carry_out(out, device)
     emit_results(results, as_json)
 
 
@@ -107,3 +108,25 @@ def pretrain(
     """Train a backbone on all training classes, for classify --backbone."""
     settings = o.gather(config, assignments, preset=preset, steps=steps, seed=seed, data_dir=data_dir)
     _start("pretrain", settings | o.given(dataset=dataset, backbone=backbone), out, device, as_json)
+
+
+def train(
+    domain: Annotated[str, Argument(help="A registered domain. A wrong name lists them.")],
+    method: o.Method = None,
+    preset: o.Preset = None,
+    steps: o.Steps = None,
+    seed: o.Seed = None,
+    device: o.Device = "auto",
+    out: o.Out = None,
+    config: o.Config = None,
+    assignments: o.Set = None,
+    as_json: o.Json = False,
+) -> None:
+    """Train, test and plot in a domain that has no command of its own."""
+    _start(
+        domain,
+        o.gather(config, assignments, method=method, preset=preset, steps=steps, seed=seed),
+        out,
+        device,
+        as_json,
+    )

@@ -104,7 +104,7 @@ class Experiment:
         results = summarise(score, self.tasks, self.learner, self.recipe, run)
         if distributed.rank() == 0:
             figures = {"learning": plotting.learning_curves({self.learner.method: run.history}, score.metric)}
-            figures |= self.domain.plots(self.tasks, self.learner)
+            figures |= self.domain.plots(self.tasks, self.learner) if self.domain.plots else {}
             for name, figure in figures.items():
                 plotting.save(figure, run.plots / f"{name}.png")
             files.write_json(run.results_file, results)
@@ -121,6 +121,12 @@ class Experiment:
     def _new_folder(self) -> Path:
         folders = (Path("runs") / f"{self._subject}-{self.learner.method}-{number}" for number in count(1))
         return next(folder for folder in folders if not folder.exists())
+
+
+def domain_named(name: str) -> Domain:
+    if name not in DOMAINS:
+        raise UserError(f"There is no domain '{name}'. Choose one of: {', '.join(DOMAINS)}.")
+    return DOMAINS[name]
 
 
 def load(run: str | Path, **changes: Any) -> tuple[Learner, Tasks]:

@@ -1,4 +1,4 @@
-"""A test's results as plain data, and the comparison of several."""
+"""A test's results as plain data."""
 
 import math
 from hashlib import sha256
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mcl import Learner, Recipe, Score, Tasks, UserError
+from mcl import Learner, Recipe, Score, Tasks
 from mcl.runs import Run
 from mcl_tasks.published import published
 
@@ -64,59 +64,3 @@ def pooled_over_seeds(runs: list[Results]) -> Results:
     score = Score(first["metric"], np.mean([each["values"] for each in runs], 0), distinct=first["distinct"])
     kept = {name: first[name] for name in ("metric", "episodes", "method", "protocol", "notes", "distinct")}
     return kept | figure(score) | {"seeds": [each["mean"] for each in runs], "values": score.values.tolist()}
-
-
-def written(value: dict[str, Any], metric: str, sign: str = "") -> str:
-    """A mean and its interval as people write them. Shares become percentages."""
-    mean, interval = (math.nan if value[key] is None else value[key] for key in ("mean", "ci95"))
-    if metric in ("accuracy", "success", "coverage"):
-        return f"{100 * mean:{sign}.2f} ± {100 * interval:.2f}%"
-    return f"{mean:{sign}.{4 if abs(mean) >= 100 else 3}g} ± {float(f'{interval:.2g}'):g}"
-
-
-def sentences(results: Results) -> list[str]:
-    metric = results["metric"]
-    lines = [
-        f"{results['method']}: {metric} {written(results, metric)} (95% interval, {results['episodes']} test episodes)"
-    ]
-    for name, other in results["beside"].items():
-        line = f"  {name}: {written(other, metric if name in BASELINES else name)}"
-        if "difference" in other:
-            line += f"; paired difference {written(other['difference'], metric, '+')}"
-        lines.append(line)
-    if paper := results.get("published"):
-        lines.append(f"  the paper, on this test protocol: {f'{paper:.2%}' if metric == 'accuracy' else paper}")
-    if draws := results.get("draws"):
-        lines.append("  over {count} draws: best {best:.2%}, mean {mean:.2%}, worst {worst:.2%}".format(**draws))
-    return [*lines, *results["notes"]]
-
-
-def comparison(runs: list[Results]) -> list[list[str]]:
-    """A table, header first, with each run's paired difference from the first."""
-    metric = runs[0]["metric"]
-    if any(results["metric"] != metric for results in runs):
-        raise UserError("These runs measure different things. Compare runs of one kind of task.")
-    table = [["run", "method", metric, "episodes", "paired difference"]]
-    for results in runs:
-        difference = paired(results, runs[0])
-        gap = written(figure(difference), metric, "+") if difference else "other tasks"
-        row = [results["run"], results["method"], written(results, metric), str(results["episodes"])]
-        if len(results.get("seeds", ())) > 1:
-            row[2] += f" ({len(results['seeds'])} seeds)"
-        table.append([*row, "" if results is runs[0] else gap])
-    return table
-
-
-def as_text(table: list[list[str]], style: str) -> str:
-    """A table as "text", "markdown" or "latex"."""
-    if style == "latex":
-        escapes = {char: f"\\{char}" for char in "&%$#_{}"} | {"±": r"$\pm$", "\\": r"\textbackslash{}"}
-        escapes |= {"~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": r"\textless{}", ">": r"\textgreater{}"}
-        head, *rows = (" & ".join(cell.translate(str.maketrans(escapes)) for cell in row) + r" \\" for row in table)
-        return "\n".join([rf"\begin{{tabular}}{{{'l' * len(table[0])}}}", head, r"\hline", *rows, r"\end{tabular}"])
-    if style == "markdown":
-        marks = str.maketrans({char: f"\\{char}" for char in "\\|*_`<[$"})
-        rows = [[cell.translate(marks) for cell in row] for row in table]  # type: ignore[misc]
-        return "\n".join(f"| {' | '.join(row)} |" for row in [rows[0], ["---"] * len(rows[0]), *rows[1:]])
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)

@@ -83,26 +83,29 @@ def attributes(tasks: Images, learner: Learner) -> Analysis:
     }
 
 
-def _with_outliers(tasks: Images, learner: Learner, indices: range) -> tuple[Any, Any, Tensor]:
-    """Test episodes, the same with each class's last support image swapped for another class's, and their rows."""
-    if not isinstance(learner, HeadLearner) or tasks.shots < 2:
-        raise UserError("This analysis needs a run with several shots, and a method that embeds its examples.")
-    rows, take = tasks.table("test")
-    chosen = draw_rows(rows, TaskRandom(indices, split="test"), tasks.ways, tasks.shots + tasks.queries)
-    swapped = chosen.clone()
-    swapped[..., tasks.shots - 1] = chosen[..., tasks.shots - 1].roll(1, 1)
-    return episode(chosen, tasks.shots, take), episode(swapped, tasks.shots, take), swapped
+def _with_outliers(tasks: Images, indices: range) -> tuple[Tensor, Tensor]:
+    """Test episodes' rows, and the same with one support image of each class swapped for another class's.
+
+    Its place is random, since L2AE sees the support's order.
+    """
+    if tasks.shots < 2:
+        raise UserError("This analysis swaps one of several support images. Give a run with --shots 2 or more.")
+    rng = TaskRandom(indices, split="test")
+    chosen = draw_rows(tasks.table("test")[0], rng, tasks.ways, tasks.shots + tasks.queries)
+    places = rng.integers(tasks.ways, 1, below=tasks.shots)
+    return chosen, chosen.scatter(2, places, chosen.gather(2, places).roll(1, 1))
 
 
 def outliers(tasks: Images, learner: Learner, episodes: int = 300) -> Analysis:
     """Accuracy with one support image per class swapped, for the method and for mean pooling of its features."""
+    if not isinstance(learner, HeadLearner):
+        raise UserError(f"This analysis needs features that stay as they are, and {learner.method} adapts them.")
     tasks = tasks.prepared(learner, "test")
     values: dict[str, list[Tensor]] = {}
     for start in range(0, episodes, tasks.at_once):
-        pair = _with_outliers(tasks, learner, range(start, min(start + tasks.at_once, episodes)))[:2]
-        assert isinstance(learner, HeadLearner)
-        for name, given in zip(("clean", "swapped"), pair, strict=True):
-            scope = learner.scope()
+        pair = _with_outliers(tasks, range(start, min(start + tasks.at_once, episodes)))
+        for name, rows in zip(("clean", "swapped"), pair, strict=True):
+            given, scope = episode(rows, tasks.shots, tasks.table("test")[1]), learner.scope()
             support, queries = (learner.encoder(part.x, scope).flatten(2) for part in (given.known, given.asked))
             logits = {
                 learner.method: learner.fit(support, given.known, scope)(queries),
@@ -132,7 +135,8 @@ def embeddings(tasks: Images, learner: Learner) -> Analysis:
     from sklearn.manifold import TSNE
 
     tasks = replace(tasks, ways=min(tasks.ways, 5)).prepared(learner, "test")
-    _, given, rows = _with_outliers(tasks, learner, range(1))
+    clean, rows = _with_outliers(tasks, range(1))
+    given, swapped = episode(rows, tasks.shots, tasks.table("test")[1]), (rows != clean)[0, :, : tasks.shots]
     scope, members = learner.scope(), given.known.members
     support, queries = (learner.encoder(part.x, scope).flatten(2) for part in (given.known, given.asked))
     groups = {
@@ -154,13 +158,13 @@ def embeddings(tasks: Images, learner: Learner) -> Analysis:
         places = places[count:]
     axes.set(xticks=[], yticks=[], title="t-SNE")
     axes.legend()
-    right.suptitle("Mean weight over channels; each class's last image is another class's", fontsize=10)
+    right.suptitle("Mean weight over channels; a red frame marks another class's image", fontsize=10)
     pictures = iter(tasks.pictures("test", rows[0, :, : tasks.shots].flatten().tolist()))
     for way, line in enumerate(right.subplots(tasks.ways, tasks.shots)):
-        for each, weight in zip(line, weights[way], strict=True):
-            show(each, next(pictures), f"C{way}")
-            each.set_xlabel(f"{weight:.2f}", fontsize=9, labelpad=1)
-    return picture, {"outliers' mean weight": float(weights[:, -1].mean()), "even weight": 1 / tasks.shots}
+        for each, weight, outlier in zip(line, weights[way], swapped[way], strict=True):
+            show(each, next(pictures), "red" if outlier else None)
+            each.set_xlabel(f"{weight:.2f}", fontsize=9, labelpad=1, color=f"C{way}")
+    return picture, {"outliers' mean weight": float(weights[swapped].mean()), "even weight": 1 / tasks.shots}
 
 
 ANALYSES: dict[str, Callable[[Images, Learner], Analysis]] = {

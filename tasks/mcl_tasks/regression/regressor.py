@@ -161,6 +161,5 @@ class Regressor:
             console.print(f"{sheet.path} has no column '{self._table.task}', so its rows are taken as one series.")
         if not usable.all():
             console.print(f"Left out rows with an empty cell: {(~usable).sum()}.")
-        return self._encode(sheet, len(names), decimal)[torch.from_numpy(usable)], np.array(
-            self._names(sheet, default)
-        )[usable].tolist()
+        encoded, series = self._encode(sheet, len(names), decimal), np.array(self._names(sheet, default))
+        return encoded[torch.from_numpy(usable)], series[usable].tolist()

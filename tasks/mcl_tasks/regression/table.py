@@ -120,9 +120,8 @@ class Table(Tasks):
         """The encoded rows, and a digest of them that ignores their order."""
         encoded = encode(self._sheet, self.columns, self.decimal)
         whole = Series.of({name: encoded[rows] for name, rows in sorted(self._rows_of.items())})
-        return encoded, sha256(repr((whole.names, self.columns)).encode() + whole.rows.numpy().tobytes()).hexdigest()[
-            :16
-        ]
+        digest = sha256(repr((whole.names, self.columns)).encode() + whole.rows.numpy().tobytes())
+        return encoded, digest.hexdigest()[:16]
 
     @cached_property
     def _splits(self) -> dict[Split, Series]:
