@@ -52,7 +52,7 @@ class Score:
         return Score(self.metric, self.values - other.values, distinct=self.distinct)
 
     def __repr__(self) -> str:
-        return f"{self.metric} {self.mean:.4g} ± {self.ci95:.2g} (95% interval, {self.episodes} episodes)"
+        return f"{self.metric} {self.mean:.4g} ± {float(f'{self.ci95:.2g}'):g} (95% interval, {self.episodes} episodes)"
 
 
 def _student_975(freedom: int) -> float:

@@ -21,17 +21,19 @@ def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[int], 
     """
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
     started = time.monotonic()
-    next_line, count = started + 10, done
+    next_line, count, first = started + 10, done, True
     with Progress(
         *columns, TimeRemainingColumn(), console=console, transient=True, disable=not console.is_terminal
     ) as bar:
         task = bar.add_task(title, total=total, completed=done)
 
         def advance(amount: int) -> None:
-            nonlocal next_line, count
+            nonlocal started, done, next_line, count, first
             count += amount
             bar.update(task, completed=count)
             now = time.monotonic()
+            if first:  # It has paid for loading and warming up, so it says little about the rest.
+                started, done, next_line, first = now, count, max(next_line, now + 5), False
             if bar.disable and now > next_line and done < count < total:
                 left = timedelta(seconds=round((now - started) / (count - done) * (total - count)))
                 console.print(f"{title}: {count} of {total}, about {left} left")

@@ -13,7 +13,7 @@ def data(
     data_dir: o.DataDir = None,
     as_json: o.Json = False,
 ) -> None:
-    """List the data sets, or download one if need be and read all its images."""
+    """List the data sets, or verify one. It is downloaded if need be, and all its images are read."""
     with working():
         from mcl_tasks.classification.inventory import inventory, verify
         from mcl_tasks.results import as_text

@@ -105,7 +105,7 @@ def pretrain(
     assignments: o.Set = None,
     as_json: o.Json = False,
 ) -> None:
-    """Train a backbone on all training classes, for classify --backbone."""
+    """Train a backbone on all training classes. Then give the run to classify --backbone."""
     settings = o.gather(config, assignments, preset=preset, steps=steps, seed=seed, data_dir=data_dir)
     _start("pretrain", settings | o.given(dataset=dataset, backbone=backbone), out, device, as_json)
 
