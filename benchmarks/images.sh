@@ -1,0 +1,76 @@
+#!/usr/bin/env bash
+# The from-scratch image experiments of docs/results.md. Runs go in the current folder.
+#
+#     MCL_DATA_DIR=DATA benchmarks/images.sh omniglot | miniimagenet | fc100 | comparison | sweeps
+#
+# The last two start from the backbones in benchmarks/runs.
+# shellcheck disable=SC2046,SC2086  # `with` gives several words on purpose.
+set -euo pipefail
+kept=$(dirname "$0")/runs
+
+with() { printf -- '--set %s ' "$@"; }
+
+cached=$(with freeze=true episodes=10000 validation_episodes=2000)
+
+omniglot() {
+  mcl pretrain --dataset omniglot --steps 4000 $(with ways=20 shots=1 validations=8) --out omniglot-pretrain
+  l2ae_d() {
+    mcl classify --dataset omniglot --method l2ae-d --ways $1 --shots $2 --steps $3 --out omniglot-l2ae-d-$1way-$2shot \
+      $(with norm=batch episodes=1000 draws=10 "${@:4}")
+  }
+  l2ae_d 20 1 4500 backbone=omniglot-pretrain encoder_rate=1 validations=3 validation_episodes=300
+  local tuned="backbone=omniglot-l2ae-d-20way-1shot validations=2"
+  l2ae_d 20 5 600 $tuned validation_episodes=150
+  l2ae_d 5 1 2500 $tuned validation_episodes=1000
+  l2ae_d 5 5 1000 $tuned validation_episodes=500
+}
+
+miniimagenet() {
+  mcl pretrain --dataset miniimagenet --steps 16000 --out miniimagenet-pretrain \
+    $(with small_steps=14000 validations=2 validation_episodes=2000)
+  local classify="mcl classify --dataset miniimagenet $(with grid=2)"
+  $classify --backbone miniimagenet-pretrain --ways 10 --shots 3 --queries 5 --steps 2000 --out miniimagenet-episodic \
+    $(with beta=0.5 rate=0.0015 encoder_rate=1 validations=4 validation_episodes=600 episodes=20)
+  heads() {
+    $classify --backbone miniimagenet-episodic --method $1 --shots $2 --out miniimagenet-$1-5way-$2shot $cached "${@:3}"
+  }
+  heads amcl 1
+  heads amcl 5
+  local attention="optimizer=soap batch=4 steps=500 validations=2 validation_episodes=1000 episodes=600 draws=10"
+  heads l2ae-d 1 $(with $attention rate=0.003)
+  heads l2ae-d 5 $(with $attention rate=0.0003)
+}
+
+fc100() {
+  mcl pretrain --dataset fc100 --backbone resnet12 --steps 1900 --out fc100-pretrain \
+    $(with small_steps=1600 group=128 validations=1 validation_episodes=20 episodes=20)
+  for shots in 1 5; do
+    mcl classify --dataset fc100 --backbone fc100-pretrain --shots $shots --out fc100-amcl-5way-${shots}shot $cached
+  done
+}
+
+comparison() {
+  compare() {
+    mcl sweep classify --out comparison/$1 --set backbone="$kept/miniimagenet-pretrain" "${@:2}" \
+      $(with dataset=miniimagenet grid=2 norm=batch shots=1 queries=5 steps=300 rate=0.003 encoder_rate=0.3) \
+      $(with validations=1 validation_episodes=100 episodes=600)
+  }
+  compare mcl --over method=cosine,mcl,amcl
+  compare joined --over pooling=l2ae
+  for method in protonet relation l2ae; do
+    compare $method --over dropout=0,0.5 $(with method=$method)
+  done
+  compare maml --over dropout=0,0.5 $(with method=maml first_order=true inner_steps=3 test_inner_steps=5)
+  mcl report comparison/*/*/ --out comparison.html
+}
+
+sweeps() {
+  sweep() {
+    mcl sweep classify --set backbone="$kept/miniimagenet-episodic" $cached "$@" \
+      $(with dataset=miniimagenet grid=2 shots=1 rate=0.001 validations=2)
+  }
+  sweep --over beta=0,0.0025,0.25,0.5,2.5 --out beta
+  sweep --over components=64,128,256,384,512 $(with method=mcl) --out components
+}
+
+"${1:?Name one of: omniglot, miniimagenet, fc100, comparison, sweeps}"
