@@ -56,6 +56,13 @@ def convolve(maps: Tensor, weight: Tensor) -> Tensor:
     return per_image(lambda images: F.conv2d(images, weight, padding=padding), maps)
 
 
+def convolve_and_halve(maps: Tensor, weight: Tensor) -> Tensor:
+    """`halve(convolve(maps, weight))`, a few images at a time, so that the large maps never leave the cache."""
+    groups = zip(maps.split(1), weight.split(1), strict=True) if weight.dim() == 5 else [(maps, weight)]
+    parts = [halve(convolve(part, kernel)) for images, kernel in groups for part in in_cache(images, kernel.shape[-4])]
+    return torch.cat(parts, 1).view(*maps.shape[:2], *parts[0].shape[2:])
+
+
 def output_statistics(maps: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     """The mean and variance of `convolve(maps, weight)`, each [tasks, out], without making that tensor.
 
@@ -65,10 +72,11 @@ def output_statistics(maps: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     size = weight.shape[-1]
 
     def moments(part: Tensor) -> Tensor:
-        """The sums of the patches' outer products and, in one more column, of the patches."""
+        """The sums of the patches' outer products. A 1 after each patch adds a column with the patches' sums."""
         padded = F.pad(part.movedim(-1, 2).to(weight.dtype), [size // 2] * 4)
         patches = padded.unfold(3, size, 1).unfold(4, size, 1).permute(0, 2, 5, 6, 1, 3, 4).flatten(1, 3).flatten(2)
-        return torch.cat([patches @ patches.mT, patches.sum(2, keepdim=True)], 2)
+        patches = F.pad(patches, (0, 0, 0, 1), value=1)
+        return (patches @ patches.mT)[:, :-1]
 
     with torch.autocast(maps.device.type, enabled=False):
         totals = torch.stack([moments(part) for part in in_cache(maps, weight.shape[-3:].numel())]).sum(0)
@@ -106,16 +114,11 @@ class ConvNorm(nn.Module):
         else:
             maps = self._normalised(convolve(maps, self.kernel), scope)
             return halve(maps) if pool else maps
-        # With the statistics known, pooling can go first and leave a quarter of the maps to scale. A negative
-        # gain would turn the maximum into the minimum, so its sign moves into the kernel.
-        sign = torch.where(self.gain < 0, -1, 1)
+        # With the statistics known, the scale moves into the kernel, and the shift can wait until after the pooling.
         scale = self.gain * (variance + self.EPSILON).rsqrt()
-        kernel = self.kernel * sign[..., None, None, None]
-        if pool:
-            maps = torch.cat([halve(convolve(part, kernel)) for part in in_cache(maps, kernel.shape[-4])], 1)
-        else:
-            maps = convolve(maps, kernel)
-        return torch.addcmul(per_channel(self.shift - mean * scale).to(maps), maps, per_channel(scale * sign).to(maps))
+        kernel = self.kernel * scale[..., None, None, None]
+        maps = convolve_and_halve(maps, kernel) if pool else convolve(maps, kernel)
+        return maps + per_channel(self.shift - mean * scale).to(maps)
 
     def _normalised(self, maps: Tensor, scope: Scope) -> Tensor:
         """One call of the fused kernel serves all tasks, with each task's channels as further channels."""
