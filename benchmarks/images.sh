@@ -42,17 +42,18 @@ miniimagenet() {
 }
 
 fc100() {
-  mcl pretrain --dataset fc100 --backbone resnet12 --steps 1900 --out fc100-pretrain \
-    $(with small_steps=1600 group=128 validations=1 validation_episodes=20 episodes=20)
+  mcl pretrain --dataset fc100 --backbone resnet12 --steps 4500 --out fc100-pretrain \
+    $(with small_steps=3800 group=128 validations=1 validation_episodes=20 episodes=20)
   for shots in 1 5; do
-    mcl classify --dataset fc100 --backbone fc100-pretrain --shots $shots --out fc100-amcl-5way-${shots}shot $cached
+    mcl classify --dataset fc100 --backbone fc100-pretrain --shots $shots --out fc100-amcl-5way-${shots}shot \
+      $cached $(with whiten=true)
   done
 }
 
 comparison() {
   compare() {
     mcl sweep classify --out comparison/$1 --set backbone="$kept/miniimagenet-pretrain" "${@:2}" \
-      $(with dataset=miniimagenet grid=2 norm=batch shots=1 queries=5 steps=300 rate=0.003 encoder_rate=0.3) \
+      $(with dataset=miniimagenet grid=2 norm=batch shots=1 queries=5 steps=1000 rate=0.003 encoder_rate=0.3) \
       $(with validations=1 validation_episodes=100 episodes=600)
   }
   compare mcl --over method=cosine,mcl,amcl

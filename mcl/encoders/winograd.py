@@ -1,6 +1,6 @@
 """3x3 convolution by Winograd's method (Lavin and Gray, 2016), which needs about a fifth of the products.
 
-On a CPU without bf16 instructions this takes about three fifths of the time of the library's direct kernels.
+With AVX2 this takes about three fifths of the time of the direct fp32 kernels; AVX-512 gains only on wide layers.
 Its rounding error is under 1e-4 of the result. Maps are [images, height, width, channels].
 """
 
