@@ -42,8 +42,8 @@ miniimagenet() {
 }
 
 fc100() {
-  mcl pretrain --dataset fc100 --backbone resnet12 --steps 4500 --out fc100-pretrain \
-    $(with small_steps=3800 group=128 validations=1 validation_episodes=20 episodes=20)
+  mcl pretrain --dataset fc100 --backbone resnet12 --steps 4000 --out fc100-pretrain \
+    $(with small_steps=3400 group=128 validations=1 validation_episodes=20 episodes=20)
   for shots in 1 5; do
     mcl classify --dataset fc100 --backbone fc100-pretrain --shots $shots --out fc100-amcl-5way-${shots}shot \
       $cached $(with whiten=true)

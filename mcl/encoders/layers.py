@@ -52,7 +52,8 @@ def convolve(maps: Tensor, weight: Tensor) -> Tensor:
     # On thinner or smaller maps, Winograd's transforms cost more in memory traffic than they save in products.
     large = maps.shape[-1] >= 64 and maps.shape[-2:].numel() >= 7 * 64
     if padding == 1 and large and _on_cpu(maps) and not torch.is_autocast_enabled("cpu"):
-        return winograd.convolve(maps.flatten(0, 1), weight).unflatten(0, maps.shape[:2])
+        result = winograd.convolve(maps.flatten(0, 1), weight)
+        return result.view(*maps.shape[:2], *result.shape[1:])
     return per_image(lambda images: F.conv2d(images, weight, padding=padding), maps)
 
 
