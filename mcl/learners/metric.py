@@ -67,7 +67,10 @@ class ProtoNet(HeadLearner):
 
     def fit(self, features: Tensor, support: Examples, scope: Scope) -> Predictor:
         prototypes = set_means(features, support.members)
-        return lambda queries: self.log_temperature.exp() * closeness(queries, prototypes)
+        squares = prototypes.norm(dim=-1).square()[:, None]
+        # A softmax ignores what all logits share. Less the first class's product, there is one fewer to compute.
+        offsets = prototypes[:, 1:] - prototypes[:, :1]
+        return lambda queries: self.log_temperature.exp() * (2 * F.pad(queries @ offsets.mT, (1, 0)) - squares)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

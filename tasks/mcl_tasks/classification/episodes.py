@@ -15,13 +15,13 @@ def cross_entropy(logits: Tensor, examples: Examples) -> Tensor:
 
 
 def accuracy(logits: Tensor, examples: Examples) -> Tensor:
-    return examples.mean(examples.y.gather(-1, logits.argmax(-1, keepdim=True))[..., 0])
+    return examples.mean(examples.y.gather(-1, logits.max(-1, keepdim=True).indices)[..., 0])
 
 
 def draw_rows(rows: Rows, rng: TaskRandom, ways: int, each: int) -> Tensor:
     """`each` different rows of `ways` different classes: [tasks, ways, each]."""
     classes = rng.distinct(ways, below=torch.full((len(rng),), len(rows.names)))
-    return rows.order[rows.starts[classes][..., None] + rng.distinct(each, below=rows.counts[classes])]
+    return rows.order.take(rows.starts[classes][..., None] + rng.distinct(each, below=rows.counts[classes]))
 
 
 def episode(chosen: Tensor, shots: int, take: Callable[[Tensor], Tensor]) -> Given:
@@ -32,7 +32,8 @@ def episode(chosen: Tensor, shots: int, take: Callable[[Tensor], Tensor]) -> Giv
         x = take(rows.flatten()).unflatten(0, (tasks, ways * each))
         return Examples.unpadded(x, torch.eye(ways, device=x.device).repeat_interleave(each, 0).expand(tasks, -1, -1))
 
-    return Given(examples(chosen[..., :shots]), examples(chosen[..., shots:]))
+    # The support is copied last, so it is still in the processor's cache when the learner reads it.
+    return Given(asked=examples(chosen[..., shots:]), known=examples(chosen[..., :shots]))
 
 
 @dataclass
