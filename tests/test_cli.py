@@ -67,7 +67,7 @@ def test_flags_beat_the_config_file_which_beats_the_preset(cli):
         ("regress --x b", "A table needs"),
         ("classify --ways 9", "Lower --ways"),
         ("classify --shots 50", "lower --shots or --queries"),
-        ("classify --dataset birds", "neither a folder nor a data set"),
+        ("classify --dataset birds --backbone conv4", "neither a folder nor a data set"),
         ("classify --backbone no/such-model", "Cannot load the backbone"),
         ("evaluate taken", "is not a run"),
         ("resume absent", "is not a run"),
@@ -110,6 +110,8 @@ def test_several_runs_are_compared_task_by_task(cli):
     assert "b" not in dict(tags)
     assert [attributes["src"][:5] for tag, attributes in tags if tag == "img"] == ["data:"] * 10
     assert page.count("the paper, on this test protocol") == 2
+    cli("report --out far.html", *(Path(name).resolve() for name in ("a_<b>", "$b$", "c")))
+    assert Path("far.html").read_text() == page
     assert len(list(Path("board").glob("*/events.*"))) == 3
     cli("navigate --rollouts 2 --out d", BRIEF)
     assert "different things" in cli("report c d", ok=False).err

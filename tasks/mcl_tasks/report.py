@@ -5,6 +5,7 @@ import json
 from base64 import b64encode
 from html import escape
 from importlib.util import find_spec
+from os.path import commonpath
 from pathlib import Path
 from typing import Any
 
@@ -37,21 +38,26 @@ def write_report(runs: list[Run], out: Path) -> None:
     """It may replace an earlier report, which can always be made again, but no other file."""
     if out.exists() and not (out.is_file() and b'name="generator" content="mcl"' in out.read_bytes()[:200]):
         raise UserError(f"{out} already exists, and is not a report. Choose another --out.")
-    results = [_results(run) for run in runs]
+    parent = commonpath([run.folder.resolve().parent for run in runs])
+    names = [run.folder.resolve().relative_to(parent).as_posix() for run in runs]
+    results = [_results(run) | {"run": name} for run, name in zip(runs, names, strict=True)]
     title = f"{len(runs)} runs compared" if len(runs) > 1 else f"{results[0]['method']} on {_subject(results[0])}"
     parts = [HEAD, f"<title>{escape(title)}</title>", f"<h1>{escape(title)}</h1>"]
     if len(runs) > 1:
         table, curves = comparison(results), io.BytesIO()
-        learning_curves({str(run.folder): run.history for run in runs}, results[0]["metric"]).savefig(curves, dpi=110)
+        histories = {name: run.history for name, run in zip(names, runs, strict=True)}
+        learning_curves(histories, results[0]["metric"]).savefig(curves, dpi=110)
         parts += [
             _table(table),
-            "<p>Intervals are 95%. A paired difference is from the first run, task by task.</p>",
+            "<p>Intervals are 95%. A paired difference is from the first run, task by task, "
+            "so it needs the same test protocol and number of episodes.</p>",
             _figure(curves.getvalue(), "learning curves"),
         ]
     for run, each in zip(runs, results, strict=True):
         score, *rest = (escape(line.strip()) for line in sentences(each))
-        parts += [f"<h2>{escape(str(run.folder))}</h2>", f'<p class="score">{score}</p>']
-        parts += [f"<p>{'<br>'.join(rest)}</p>", _table(_rows(each["protocol"], "test protocol"))]
+        parts += [f"<h2>{escape(each['run'])}</h2>", f'<p class="score">{score}</p>']
+        protocol = {"classes (checksum)" if name == "classes" else name: v for name, v in each["protocol"].items()}
+        parts += [f"<p>{'<br>'.join(rest)}</p>", _table(_rows(protocol, "test protocol"))]
         parts += [_figure(path.read_bytes(), path.stem) for path in sorted(run.plots.glob("*.png"))]
         tables = (_table(_rows(run.config[part], part)) for part in ("tasks", "learner", "recipe", "versions"))
         parts.append(f"<details><summary>All settings</summary>{''.join(tables)}</details>")
@@ -73,7 +79,7 @@ def write_tensorboard(runs: list[Run], folder: Path) -> None:
 def _results(run: Run) -> Results:
     if not run.results_file.exists() and run.config:
         raise UserError(f"{run.folder} has no results yet. Finish it with: mcl resume {run.folder}")
-    return read_json(run.results_file) | {"run": str(run.folder)}
+    return read_json(run.results_file)
 
 
 def _subject(results: Results) -> str:

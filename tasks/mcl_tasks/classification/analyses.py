@@ -52,6 +52,7 @@ def components(tasks: Images, learner: Learner) -> Analysis:
         show(each, pixels)
     for each, number in zip(axes[:: top.shape[1]], shown.tolist(), strict=True):
         each.set_ylabel(f"no. {number}", fontsize=9)
+    picture.suptitle("The test images that score highest on each component", fontsize=10)
     return picture, {"components": shown.tolist()}
 
 
@@ -75,6 +76,7 @@ def attributes(tasks: Images, learner: Learner) -> Analysis:
         image = each.imshow(values.numpy(), cmap="RdBu_r", vmin=-1, vmax=1, aspect="auto")
         each.set(title=f"{title} components", xlabel="component", yticks=range(len(names)), yticklabels=names)
     picture.colorbar(image, ax=axes, label="Pearson correlation")
+    picture.suptitle("How closely each component matches a classifier of each attribute", fontsize=10)
     best = controls.abs().amax(-1).mean(-1)
     return picture, {
         "mean best correlation": float(correlations(bank).abs().amax(-1).mean()),
@@ -119,6 +121,7 @@ def outliers(tasks: Images, learner: Learner, episodes: int = 300) -> Analysis:
         [each.mean for each in scores.values()], list(scores), xerr=[each.ci95 for each in scores.values()], fmt="o"
     )
     axes.set(xlabel=f"accuracy, with 95% interval over {episodes} episodes", ylim=(3.5, -0.5))
+    picture.suptitle("With one support image per class swapped for another class's", fontsize=10)
     scores["paired difference, swapped"] = scores[f"{learner.method}, swapped"] - scores["mean pooling, swapped"]
     return picture, {name: figure(score) for name, score in scores.items()}
 

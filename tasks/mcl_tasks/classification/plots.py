@@ -34,5 +34,5 @@ def image_plots(tasks: Images, learner: Learner) -> dict[str, Figure]:
             show(each, next(pictures), frame)
         name = rows.names[rows.labels[chosen[0, way, 0]]]
         line[0].set_title(literal(name), loc="left", fontsize=8, pad=3)
-    figure.suptitle("Support (no frame), then queries: green if right, red if wrong", fontsize=10)
+    figure.suptitle(f"Support ({shots} of {tasks.shots}), then queries: green if right, red if wrong", fontsize=10)
     return {"episode": figure}

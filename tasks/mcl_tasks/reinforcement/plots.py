@@ -29,7 +29,7 @@ def reinforcement_plots(tasks: Reinforcement, learner: Learner) -> dict[str, Fig
                 if tasks.env == NAVIGATION:
                     each.plot(*rollouts.observations[task, rollout, : length + 1].T, color=f"C{row}", lw=1, alpha=0.7)
                 else:
-                    each.plot(rollouts.rewards[task, rollout, :length].cumsum(0), color=f"C{row}", lw=1)
+                    each.plot(rollouts.rewards[task, rollout, :length].cumsum(0), f"C{row}.-", lw=1, markevery=[-1])
             if tasks.env == NAVIGATION:
                 each.plot(0, 0, "ko", *trial.hidden_tasks[task], "r*", markersize=7)
                 each.set(xlim=(-0.7, 0.7), ylim=(-0.7, 0.7), aspect="equal")
@@ -37,4 +37,5 @@ def reinforcement_plots(tasks: Reinforcement, learner: Learner) -> dict[str, Fig
                 each.set(xlabel="step", ylabel="reward so far")
                 if row:
                     each.sharey(axes[task])
+    figure.suptitle("One test task per column: exploring above, adapted below", fontsize=10)
     return {"trajectories": figure}
