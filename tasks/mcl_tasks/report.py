@@ -40,7 +40,7 @@ def write_report(runs: list[Run], out: Path) -> None:
         raise UserError(f"{out} already exists, and is not a report. Choose another --out.")
     parent = commonpath([run.folder.resolve().parent for run in runs])
     names = [run.folder.resolve().relative_to(parent).as_posix() for run in runs]
-    results = [_results(run) | {"run": name} for run, name in zip(runs, names, strict=True)]
+    results: list[Results] = [_results(run) | {"run": name} for run, name in zip(runs, names, strict=True)]
     title = f"{len(runs)} runs compared" if len(runs) > 1 else f"{results[0]['method']} on {_subject(results[0])}"
     parts = [HEAD, f"<title>{escape(title)}</title>", f"<h1>{escape(title)}</h1>"]
     if len(runs) > 1:
