@@ -178,6 +178,7 @@ def protonet_steps(data, tasks, episodes):
 def training(data_dir):
     for name, ways, queries, rounds in (("omniglot", 20, 5, 30), ("miniimagenet", 5, 15, 8)):
         tasks = Images(name, ways=ways, queries=queries, grid=0, data_dir=data_dir)
+        tasks.rows("train").values.max()  # Reads our mapped cache into memory, where the peers' tensors are.
         ours = Trainer(mcl.ProtoNet(tasks.spec), tasks, adam(1))
         steps = [*protonet_steps(Cached(tasks, "val"), tasks, rounds + 3), ours.step]
         easy, other, seconds = in_turn(steps, rounds)
@@ -189,9 +190,7 @@ def training(data_dir):
 
 
 def easy_test(model, data, tasks, episodes):
-    """The seconds for 10,000 episodes, from this many, and the accuracy."""
-    seconds, accuracy = timed(lambda: evaluate(model, easy_loader(data, tasks, episodes), "cpu", use_tqdm=False))
-    return seconds * 10_000 / episodes, accuracy
+    return evaluate(model, easy_loader(data, tasks, episodes), "cpu", use_tqdm=False)
 
 
 def features(data_dir):
@@ -203,7 +202,7 @@ def features(data_dir):
     data = FeaturesDataset(rows.labels.tolist(), rows.values.clone(), rows.names)
     theirs, ours = [], []
     turns = [
-        lambda turn: theirs.append(easy_test(PrototypicalNetworks(), data, tasks, 10_000)[1]),
+        lambda turn: theirs.append(easy_test(PrototypicalNetworks(), data, tasks, 10_000)),
         lambda turn: ours.append(mcl.evaluate(learner, tasks, 10_000, seed=turn).mean),
     ]
     times = in_turn(turns, 5)
@@ -219,14 +218,22 @@ def images(data_dir):
         network[4 * index].load_state_dict({"weight": block.kernel, "bias": torch.zeros(64)})
     mean, std = (torch.tensor(values)[:, None, None] for values in (learner.encoder.mean, learner.encoder.std))
     data.images.sub_(mean).div_(std)
-    seconds, score = timed(lambda: mcl.evaluate(learner, tasks, 10_000))
+    sampled, cached, ours = [], [], []
+
+    def by_features(turn):
+        frame = predict_embeddings(DataLoader(data, batch_size=128), network)
+        frame["class_name"] = frame["class_name"].map(int)
+        cached.append(easy_test(PrototypicalNetworks(), FeaturesDataset.from_dataframe(frame), tasks, 10_000))
+
+    turns = [
+        lambda turn: sampled.append(easy_test(PrototypicalNetworks(network), data, tasks, 20)),
+        by_features,
+        lambda turn: ours.append(mcl.evaluate(learner, tasks, 10_000, seed=turn).mean),
+    ]
+    sample, whole, seconds = in_turn(turns, 3)
     work = "10,000 miniImageNet test episodes from images"
-    theirs, accuracy = easy_test(PrototypicalNetworks(network), data, tasks, 20)
-    yield Row(work, "EasyFSL, from 20 episodes", theirs, seconds, f"{accuracy:.1%}; {score.mean:.1%}")
-    embedding, frame = timed(lambda: predict_embeddings(DataLoader(data, batch_size=128), network))
-    frame["class_name"] = frame["class_name"].map(int)
-    theirs, accuracy = easy_test(PrototypicalNetworks(), FeaturesDataset.from_dataframe(frame), tasks, 10_000)
-    yield Row(work, "EasyFSL, cached features", embedding + theirs, seconds, f"{accuracy:.1%}; {score.mean:.1%}")
+    for route, theirs, scores in (("from 20 episodes", 500 * sample, sampled), ("cached features", whole, cached)):
+        yield Row(work, f"EasyFSL, {route}", theirs, seconds, f"{np.mean(scores):.1%}; {np.mean(ours):.1%}")
 
 
 RACES = [maml, rollouts, training, features, images]
