@@ -52,16 +52,16 @@ fc100() {
 
 comparison() {
   compare() {
-    mcl sweep classify --out comparison/$1 --set backbone="$kept/miniimagenet-pretrain" "${@:2}" \
+    mcl sweep classify --out comparison/$1 --set backbone="$kept/miniimagenet-pretrain" \
       $(with dataset=miniimagenet grid=2 norm=batch shots=1 queries=5 steps=1000 rate=0.003 encoder_rate=0.3) \
-      $(with validations=1 validation_episodes=100 episodes=600)
+      $(with keep=last validations=1 validation_episodes=100 episodes=600) "${@:2}"
   }
   compare mcl --over method=cosine,mcl,amcl
   compare joined --over pooling=l2ae
   for method in protonet relation l2ae; do
     compare $method --over dropout=0,0.5 $(with method=$method)
   done
-  compare maml --over dropout=0,0.5 $(with method=maml first_order=true inner_steps=3 test_inner_steps=5)
+  compare maml --over dropout=0,0.5 $(with method=maml inner_steps=3 test_inner_steps=5 rate=0.0009 encoder_rate=1)
   mcl report comparison/*/*/ --out comparison.html
 }
 

@@ -19,7 +19,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import mcl
 from mcl.engine import Trainer
-from mcl.hardware import keep_freed_memory
+from mcl.hardware import has_fast_bf16, keep_freed_memory
 from mcl_tasks import Images
 from mcl_tasks.classification.reading import Preprocessing
 
@@ -64,7 +64,8 @@ def measure(sizes):
 
 
 def share_of_peak():
-    matrix = torch.randn(1024, 1024)
+    """The peak is a matrix product's, in the precision that training uses here."""
+    matrix = torch.randn(1024, 1024, dtype=torch.bfloat16 if has_fast_bf16(torch.device("cpu")) else torch.float32)
     peak = 2 * 1024**3 / min(timed(lambda: matrix @ matrix)[0] for _ in range(10))
     tasks = Images(preprocessing=Preprocessing(84))
     trainer = Trainer(mcl.ProtoNet(tasks.spec), tasks, mcl.Recipe(batch=1, optimizer="adam"))

@@ -35,7 +35,7 @@ def train(
     resume: bool = False,
     device: str = "auto",
 ) -> list[dict[str, float]]:
-    """Meta-train, and leave the learner in eval mode with the weights that did best on validation.
+    """Meta-train, and leave the learner in eval mode with the kept weights: by default, the best on validation.
 
     `recipe` defaults to the tasks' own, with the learner's seed. `out` is a new run folder or, with
     `resume`, one to go on in. Returns one row of figures per validation.
@@ -166,7 +166,7 @@ class Trainer:
         score = measure(self.learner, self.tasks, self.recipe.validation_episodes, 0, "val")
         sign = 1 if self.tasks.higher_is_better else -1
         earlier = [sign * row[metric] for row in state.history if math.isfinite(row[metric])]
-        if not state.best or sign * score.mean > max(earlier, default=-math.inf):
+        if self.recipe.keep == "last" or not state.best or sign * score.mean > max(earlier, default=-math.inf):
             state.best = {name: tensor.clone().cpu() for name, tensor in self.learner.state_dict().items()}
         beside = {name: other.mean for name, other in score.beside.items()}
         state.history.append({"step": state.step, **row, metric: score.mean, "ci95": score.ci95, **beside})

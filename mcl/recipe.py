@@ -26,6 +26,8 @@ class Recipe(Configurable):
     """The largest norm of a gradient; 0 turns clipping off."""
     validations: Count = 10
     validation_episodes: Count = 500
+    keep: Literal["best", "last"] = "best"
+    """Which validation's weights are kept. "last" gives the runs of a comparison the same number of updates."""
     episodes: Count = 1000
     """Test tasks per draw."""
     draws: Count = 1

@@ -38,13 +38,15 @@ def test_the_same_seed_gives_the_same_result_and_leaves_the_callers_generator_al
     assert torch.equal(torch.get_rng_state(), before)
 
 
-def test_the_best_weights_on_validation_are_kept_and_a_moved_run_opens():
-    learner, history = trained(replace(SHORT, rate=1.0, optimizer="adam", schedule="constant"), out="run")
+@pytest.mark.parametrize("keep", ["best", "last"])
+def test_the_chosen_weights_are_kept_and_a_moved_run_opens(keep):
+    learner, history = trained(replace(SHORT, rate=1.0, optimizer="adam", schedule="constant", keep=keep), out="run")
     best = min(row["mse"] for row in history)
     assert history[-1]["mse"] > best
+    expected = best if keep == "best" else history[-1]["mse"]
     reopened, tasks = load(Path("run").rename("moved"))
     for each in (learner, reopened):
-        assert mcl.evaluate(each, tasks, 8, split="val").mean == pytest.approx(best)
+        assert mcl.evaluate(each, tasks, 8, split="val").mean == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("optimizer", ["soap", "adam", "sgd"])

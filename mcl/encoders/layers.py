@@ -73,11 +73,10 @@ def output_statistics(maps: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     size = weight.shape[-1]
 
     def moments(part: Tensor) -> Tensor:
-        """The sums of the patches' outer products. A 1 after each patch adds a column with the patches' sums."""
+        """The sums of the patches' outer products and, in a last column, of the patches."""
         padded = F.pad(part.movedim(-1, 2).to(weight.dtype), [size // 2] * 4)
         patches = padded.unfold(3, size, 1).unfold(4, size, 1).permute(0, 2, 5, 6, 1, 3, 4).flatten(1, 3).flatten(2)
-        patches = F.pad(patches, (0, 0, 0, 1), value=1)
-        return (patches @ patches.mT)[:, :-1]
+        return torch.cat([patches @ patches.mT, patches.sum(-1, keepdim=True)], -1)
 
     with torch.autocast(maps.device.type, enabled=False):
         totals = torch.stack([moments(part) for part in in_cache(maps, weight.shape[-3:].numel())]).sum(0)
