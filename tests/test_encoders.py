@@ -10,41 +10,82 @@ from mcl import Scope
 from mcl.encoders import winograd
 from mcl.encoders.base import Folded
 from mcl.encoders.convnets import Conv4, ResNet12
-from mcl.encoders.layers import ConvNorm
+from mcl.encoders.layers import ConvNorm, halve_and_rectify
 
 
-def with_gradients(convolve, x, weight):
-    result = convolve(x, weight)
-    return result, *torch.autograd.grad(result, (x, weight), torch.arange(result.numel()).sin().view_as(result))
+def with_gradients(layer, *inputs):
+    result = layer(*inputs)
+    return result, *torch.autograd.grad(result, inputs, torch.arange(result.numel()).sin().view_as(result))
 
 
-def direct(x, weight):
-    return F.conv2d(x.permute(0, 3, 1, 2), weight, padding=1).permute(0, 2, 3, 1)
+def direct(x, weight, bias):
+    return F.conv2d(x.permute(0, 3, 1, 2), weight, bias, padding=1).permute(0, 2, 3, 1)
+
+
+def plain_pooling(maps):
+    return F.max_pool3d(maps.relu(), (2, 2, 1))
 
 
 @given(st.integers(1, 22), st.integers(1, 22))
 def test_winograd_is_a_convolution_with_its_gradients(height, width):
     torch.manual_seed(0)
-    inputs = [torch.randn(shape).double().requires_grad_() for shape in ((3, height, width, 3), (5, 3, 3, 3))]
+    inputs = [torch.randn(shape).double().requires_grad_() for shape in ((3, height, width, 3), (5, 3, 3, 3), 5)]
     torch.testing.assert_close(with_gradients(winograd.convolve, *inputs), with_gradients(direct, *inputs))
 
 
 def test_winograds_largest_tile_keeps_four_digits():
     torch.manual_seed(0)
-    inputs = [torch.randn(shape, requires_grad=True) for shape in ((2, 14, 14, 64), (64, 64, 3, 3))]
+    inputs = [torch.randn(shape, requires_grad=True) for shape in ((2, 14, 14, 64), (64, 64, 3, 3), 64)]
     for ours, exact in zip(with_gradients(winograd.convolve, *inputs), with_gradients(direct, *inputs), strict=True):
         assert (ours - exact).norm() < 1e-4 * exact.norm()
+
+
+@given(st.integers(2, 9), st.integers(2, 9), st.sampled_from([torch.bfloat16, torch.half, torch.float, torch.double]))
+def test_pooling_equals_torchs_with_its_gradient(height, width, dtype):
+    torch.manual_seed(0)
+    distinct = torch.rand(2, 3, height * width, 5).argsort(2).unflatten(2, (height, width))
+    maps = ((distinct - height * width // 2) / 8).to(dtype).requires_grad_()
+    ours, plain = (with_gradients(pool, maps) for pool in (halve_and_rectify, plain_pooling))
+    torch.testing.assert_close(ours, plain, rtol=0, atol=0)
+
+
+def test_pooling_gives_a_tie_to_one_place():
+    maps = torch.ones(1, 1, 2, 2, 1, requires_grad=True)
+    halve_and_rectify(maps).backward()
+    assert maps.grad.flatten().tolist() == [1, 0, 0, 0]
+
+
+@pytest.mark.parametrize("nan", [torch.nan, -torch.nan])
+def test_pooling_does_not_hide_a_diverged_channel(nan):
+    assert halve_and_rectify(torch.full((1, 1, 2, 2, 64), nan)).isnan().all()
+
+
+@pytest.mark.parametrize("norm", ["support", "batch"])
+@pytest.mark.parametrize("tasks", [(), (2,)], ids=["shared weights", "weights per task"])
+def test_conv4_has_second_derivatives(norm, tasks):
+    torch.manual_seed(0)
+    network, x = Conv4(1).double(), torch.randn(2, 2, 16, 16, 1).double()
+    names, weights = zip(*network.named_parameters(), strict=True)
+    directions = [torch.randn(*tasks, *weight.shape).double() for weight in weights]
+
+    def loss(step):
+        moved = {name: start + step * way for name, start, way in zip(names, weights, directions, strict=True)}
+        return torch.func.functional_call(network, moved, (x, Scope(norm))).sin().sum()
+
+    step = torch.zeros((), dtype=torch.double, requires_grad=True)
+    torch.testing.assert_close(*(torch.autograd.grad(loss(step), step, create_graph=keep) for keep in (False, True)))
+    assert torch.autograd.gradgradcheck(loss, step, eps=1e-8)
 
 
 @pytest.mark.parametrize("channels", [1, 3, 8, 128])
 @pytest.mark.parametrize("norm", ["frozen", "support", "batch"])
 @pytest.mark.parametrize("training", [True, False])
-def test_a_block_is_convolution_batch_norm_and_pooling(channels, norm, training):
+def test_a_block_is_convolution_batch_norm_relu_and_pooling(channels, norm, training):
     torch.manual_seed(0)
     block = ConvNorm(channels, 6).double().train(training)
     for tensor in (block.gain, block.shift, block.running_mean):
         torch.nn.init.normal_(tensor)
-    support, query = torch.randn(2, 2, 4, 7, 7, channels).double() + 1
+    support, query = torch.randn(2, 2, 4, 6, 8, channels).double() + 1
 
     def plain(task):
         known, asked = (F.conv2d(x[task].permute(0, 3, 1, 2), block.kernel, padding=1) for x in (support, query))
@@ -52,7 +93,7 @@ def test_a_block_is_convolution_batch_norm_and_pooling(channels, norm, training)
         if norm == "frozen" and not training:
             variance, mean = block.running_variance, block.running_mean
         normal = (asked.permute(0, 2, 3, 1) - mean) / (variance + 1e-5).sqrt() * block.gain + block.shift
-        return F.max_pool2d(normal.permute(0, 3, 1, 2), 2).permute(0, 2, 3, 1)
+        return plain_pooling(normal)
 
     scope = Scope(norm)
     block(support, scope)

@@ -22,7 +22,7 @@ FAST = "--set validation_episodes=4 --set episodes=6 --set validations=3"
 COMMANDS = {
     "regress": "regress --steps 60 --set batch=7 --set dropout=0.1",
     "navigate": "navigate --steps 9 --rollouts 2 --set batch=3 --set horizon=20 --set query_rollouts=2",
-    "pretrain": "pretrain --set mixed_precision=false --steps 9 --backbone conv4-small --set batch=3 --set group=8",
+    "pretrain": "pretrain --steps 9 --backbone conv4-small --set batch=3 --set group=8",
 }
 
 
@@ -126,6 +126,8 @@ def torchrun(*arguments):
 def test_two_processes_make_the_same_updates_as_one(command, cli, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
     settings = f"{COMMANDS[command]} {FAST} --steps 3 --set optimizer=sgd --set rate=0.1 --set dropout=0 --json"
+    if command == "pretrain":  # bf16 rounds each process's share of a gradient on its own.
+        settings += " --set mixed_precision=false"
     one, two = cli(settings, "--out one").json, torchrun(settings, "--out two")
     assert two.returncode == 0, two.stderr
     assert json.loads(two.stdout)["mean"] == pytest.approx(one["mean"], rel=1e-3)

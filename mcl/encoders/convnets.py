@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mcl.encoders.base import Encoder
-from mcl.encoders.layers import ConvNorm, halve, per_image
+from mcl.encoders.layers import ConvNorm, halve, halve_and_rectify, per_image
 from mcl.encoders.scope import Scope
 
 
@@ -22,14 +22,12 @@ class Conv4(Encoder):
 
     def forward(self, maps: Tensor, scope: Scope) -> Tensor:
         for index, block in enumerate(self.blocks):
-            pool = maps.shape[2] >= 4
-            if scope.dropout and index in (1, 2):
-                maps = scope.drop(block, block(maps, scope))
-                maps = halve(maps) if pool else maps
+            pool, drop = maps.shape[2] >= 4, scope.dropout and index in (1, 2)
+            if pool and not drop:
+                maps = block(maps, scope, pool=True)
             else:
-                maps = block(maps, scope, pool=pool)
-            # ReLU commutes with dropout and max-pooling, and has a quarter of the work after them.
-            maps = F.relu(maps)
+                maps = scope.drop(block, block(maps, scope)) if drop else block(maps, scope)
+                maps = halve_and_rectify(maps) if pool else F.relu(maps)
         return maps
 
 

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from mcl.encoders import winograd
+from mcl.encoders import pooling, winograd
 from mcl.encoders.scope import Scope
 
 CACHE = 2**20
@@ -25,11 +25,6 @@ def halve(maps: Tensor) -> Tensor:
     return per_image(lambda images: F.max_pool2d(images, 2), maps)
 
 
-def per_channel(values: Tensor) -> Tensor:
-    """[channels] or [tasks, channels], shaped to broadcast over feature maps."""
-    return values.reshape(-1, 1, 1, 1, values.shape[-1])
-
-
 def _on_cpu(maps: Tensor) -> bool:
     """An exported model gets the plain operations, since it may run anywhere."""
     return maps.is_cpu and not torch.compiler.is_exporting()
@@ -41,26 +36,36 @@ def in_cache(maps: Tensor, channels: int) -> tuple[Tensor, ...]:
     return maps.split(max(1, CACHE // each), 1) if _on_cpu(maps) else (maps,)
 
 
-def convolve(maps: Tensor, weight: Tensor) -> Tensor:
-    """A convolution that keeps the maps' size. The weight is [out, in, k, k], or that for each task."""
+def halve_and_rectify(maps: Tensor) -> Tensor:
+    """ReLU commutes with max-pooling, and has a quarter of the work after it."""
+    even = maps.shape[2] % 2 == maps.shape[3] % 2 == 0
+    return pooling.halve_and_rectify(maps) if even and _on_cpu(maps) else F.relu(halve(maps))
+
+
+def convolve(maps: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """A convolution that keeps the maps' size. The weight is [out, in, k, k]; with the bias, it may be one per task."""
     padding = weight.shape[-1] // 2
     if weight.dim() == 5:
-        tasks = len(weight)
+        tasks, weight, bias = len(weight), weight.flatten(0, 1), None if bias is None else bias.flatten()
         side_by_side = maps.movedim(0, 3).flatten(3)[None]
-        result = per_image(lambda x: F.conv2d(x, weight.flatten(0, 1), None, 1, padding, 1, tasks), side_by_side)
+        result = per_image(lambda images: F.conv2d(images, weight, bias, padding=padding, groups=tasks), side_by_side)
         return result[0].reshape(*result.shape[1:4], tasks, -1).movedim(3, 0)
     # On thinner or smaller maps, Winograd's transforms cost more in memory traffic than they save in products.
     large = maps.shape[-1] >= 64 and maps.shape[-2:].numel() >= 7 * 64
     if padding == 1 and large and _on_cpu(maps) and not torch.is_autocast_enabled("cpu"):
-        result = winograd.convolve(maps.flatten(0, 1), weight)
+        result = winograd.convolve(maps.flatten(0, 1), weight, bias)
         return result.view(*maps.shape[:2], *result.shape[1:])
-    return per_image(lambda images: F.conv2d(images, weight, padding=padding), maps)
+    return per_image(lambda images: F.conv2d(images, weight, bias, padding=padding), maps)
 
 
-def convolve_and_halve(maps: Tensor, weight: Tensor) -> Tensor:
-    """`halve(convolve(maps, weight))`, a few images at a time, so that the large maps never leave the cache."""
-    groups = zip(maps.split(1), weight.split(1), strict=True) if weight.dim() == 5 else [(maps, weight)]
-    parts = [halve(convolve(part, kernel)) for images, kernel in groups for part in in_cache(images, kernel.shape[-4])]
+def convolve_and_pool(maps: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """`halve_and_rectify(convolve(...))`, a few images at a time, so that the large maps never leave the cache."""
+    groups = zip(maps.split(1), weight, bias, strict=True) if weight.dim() == 5 else [(maps, weight, bias)]
+    parts = [
+        halve_and_rectify(convolve(part, kernel, shift))
+        for images, kernel, shift in groups
+        for part in in_cache(images, len(kernel))
+    ]
     return torch.cat(parts, 1).view(*maps.shape[:2], *parts[0].shape[2:])
 
 
@@ -70,24 +75,25 @@ def output_statistics(maps: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     A convolution is linear in its input patches, so their mean and covariance settle the output's. With an
     image's few channels the patches are much the smaller tensor, and need no gradient.
     """
-    size = weight.shape[-1]
-
-    def moments(part: Tensor) -> Tensor:
-        """The sums of the patches' outer products and, in a last column, of the patches."""
-        padded = F.pad(part.movedim(-1, 2).to(weight.dtype), [size // 2] * 4)
-        patches = padded.unfold(3, size, 1).unfold(4, size, 1).permute(0, 2, 5, 6, 1, 3, 4).flatten(1, 3).flatten(2)
-        return torch.cat([patches @ patches.mT, patches.sum(-1, keepdim=True)], -1)
-
+    size, height, count = weight.shape[-1], maps.shape[2], maps.shape[1:4].numel()
     with torch.autocast(maps.device.type, enabled=False):
-        totals = torch.stack([moments(part) for part in in_cache(maps, weight.shape[-3:].numel())]).sum(0)
-        products, centre = (totals / maps.shape[1:4].numel()).tensor_split([-1], 2)
+        # A patch is `size` strips, one above the other. Each strip is in several patches, but is multiplied once.
+        padded = F.pad(maps.permute(0, 2, 4, 1, 3).to(weight.dtype), [size // 2] * 2 + [0] * 4 + [size // 2] * 2)
+        strips = padded.unfold(-1, size, 1).movedim(-1, 2).flatten(2, 3).flatten(3)  # [tasks, rows, values, places]
+        apart = [strips[:, : height + size - 1 - gap] @ strips[:, gap:].mT for gap in range(size)]
+
+        def block(upper: int, lower: int) -> Tensor:
+            return apart[lower - upper][:, upper : upper + height].sum(1) if upper <= lower else block(lower, upper).mT
+
+        products = torch.cat([torch.cat([block(i, j) for j in range(size)], 2) for i in range(size)], 1) / count
+        centre = strips.sum(-1).unfold(1, height, 1).sum(-1).flatten(1)[..., None] / count
         covariance = products - centre * centre.mT
-        kernels = weight.flatten(-3)
+        kernels = weight.movedim(-3, -1).flatten(-3)
         return (kernels @ centre)[..., 0], ((kernels @ covariance) * kernels).sum(-1).clamp(min=0)
 
 
 class ConvNorm(nn.Module):
-    """A convolution, BatchNorm and, if asked, 2x2 max-pooling. Each task keeps its statistics to itself."""
+    """A convolution, BatchNorm and, if asked, max-pooling and ReLU. Each task keeps its statistics to itself."""
 
     MOMENTUM, EPSILON = 0.1, 1e-5
     running_mean: Tensor
@@ -113,12 +119,11 @@ class ConvNorm(nn.Module):
             mean, variance = self._note(scope, mean, variance)
         else:
             maps = self._normalised(convolve(maps, self.kernel), scope)
-            return halve(maps) if pool else maps
-        # With the statistics known, the scale moves into the kernel, and the shift can wait until after the pooling.
+            return halve_and_rectify(maps) if pool else maps
+        # With the statistics known, BatchNorm is part of the convolution.
         scale = self.gain * (variance + self.EPSILON).rsqrt()
-        kernel = self.kernel * scale[..., None, None, None]
-        maps = convolve_and_halve(maps, kernel) if pool else convolve(maps, kernel)
-        return maps + per_channel(self.shift - mean * scale).to(maps)
+        kernel, bias = self.kernel * scale[..., None, None, None], self.shift - mean * scale
+        return (convolve_and_pool if pool else convolve)(maps, kernel, bias)
 
     def _normalised(self, maps: Tensor, scope: Scope) -> Tensor:
         """One call of the fused kernel serves all tasks, with each task's channels as further channels."""

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.grad import conv2d_weight
 
 # Polynomials are evaluated at the first few of these, and at infinity. Any more would lose too many digits.
 POINTS = (0, 1, -1, 0.5, -2, 2, -0.5, -0.25)
@@ -44,6 +45,7 @@ class Tiling:
         self.tile = min(range(2, len(POINTS)), key=lambda tile: -(-self.height // tile) * (tile + 2))
         self.down, self.across = -(-self.height // self.tile), -(-self.width // self.tile)
         self.points = (self.tile + 2) ** 2
+        self.one = POINTS.index(1) * (self.tile + 3)  # What is added at the point (1, 1) is added to the whole tile.
         self.of_window, self.of_tile, self.of_kernel = _matrices(self.tile, maps.dtype)
         # Few enough to stay in cache, but enough to be worth a pass over the kernels.
         self.images_at_once = max(1, 2 * channels // (self.down * self.across))
@@ -81,22 +83,29 @@ class Tiling:
 
 
 class Convolution(torch.autograd.Function):
-    """Zero-padded convolution of maps with a weight [out, in, 3, 3]."""
+    """Zero-padded convolution of maps with a weight [out, in, 3, 3], and perhaps a bias."""
 
     @staticmethod
-    def forward(context: Any, maps: Tensor, weight: Tensor) -> Tensor:
+    def forward(context: Any, maps: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         context.save_for_backward(maps, weight)
         tiling = Tiling(maps)
         kernels, result = tiling.kernels(weight.permute(2, 3, 1, 0)), tiling.canvas(maps, len(weight))
         for part, into in zip(*(each.split(tiling.images_at_once) for each in (maps, result)), strict=True):
-            tiling.write(tiling.windows(part) @ kernels, into)
+            products = tiling.windows(part) @ kernels
+            if bias is not None:
+                products[tiling.one] += bias
+            tiling.write(products, into)
         return tiling.maps(result)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
         """The maps' gradient is a convolution with the flipped weight, and the weight's shares its windows."""
         maps, weight = context.saved_tensors
+        of_bias = gradient.sum((0, 1, 2)) if context.needs_input_grad[2] else None
+        if torch.is_grad_enabled():  # A second derivative is wanted, which the direct kernels have.
+            images, outputs = maps.movedim(3, 1), gradient.movedim(3, 1)
+            of_images = F.conv_transpose2d(outputs, weight, padding=1)
+            return of_images.movedim(1, 3), conv2d_weight(images, weight.shape, outputs, 1, 1), of_bias
         tiling = Tiling(maps)
         kernels = tiling.kernels(weight.flip(2, 3).permute(2, 3, 0, 1))
         of_maps, of_kernels = tiling.canvas(maps, maps.shape[-1]), torch.zeros_like(kernels)
@@ -106,7 +115,7 @@ class Convolution(torch.autograd.Function):
             tiling.write(windows @ kernels, into)
             of_kernels.baddbmm_(windows.mT, tiling.tiles(inputs))
         of_weight = (tiling.of_kernel.T @ of_kernels.flatten(1)).view(3, 3, *weight.shape[:2])
-        return tiling.maps(of_maps), of_weight.permute(2, 3, 0, 1).flip(2, 3)
+        return tiling.maps(of_maps), of_weight.permute(2, 3, 0, 1).flip(2, 3), of_bias
 
 
-convolve: Callable[[Tensor, Tensor], Tensor] = Convolution.apply
+convolve: Callable[[Tensor, Tensor, Tensor | None], Tensor] = Convolution.apply
