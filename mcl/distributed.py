@@ -7,6 +7,7 @@ tasks and the final gradient is summed.
 import atexit
 import os
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from typing import TypeVar
 
 import torch
@@ -32,6 +33,9 @@ def join(device: torch.device) -> None:
     if world_size() > 1 and not dist.is_initialized():
         if device.type == "cuda":
             torch.cuda.set_device(device)
+        # Optimizers import this module, whose default arguments would then keep the group and its threads for good.
+        # A thread that outlives Python can abort the finished process.
+        import_module("torch.distributed.nn")
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
         atexit.register(dist.destroy_process_group)
 

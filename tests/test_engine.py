@@ -1,6 +1,7 @@
 """Training: seeds, best weights, interruptions, divergence and several processes."""
 
 import json
+import os
 import signal
 import socket
 import subprocess
@@ -113,18 +114,18 @@ def test_damaged_and_newer_runs_are_named():
         load("run")
 
 
-def torchrun(*arguments):
+def torchrun(*arguments, program="-m mcl_cli"):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    launcher = f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port} -m mcl_cli"
+    launcher = f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port} {program}"
     words = " ".join([launcher, *arguments]).split()
-    return subprocess.run([sys.executable, *words], capture_output=True, text=True, timeout=200, check=False)
+    env = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+    return subprocess.run([sys.executable, *words], capture_output=True, text=True, timeout=200, check=False, env=env)
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_two_processes_make_the_same_updates_as_one(command, cli, monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+def test_two_processes_make_the_same_updates_as_one(command, cli):
     settings = f"{COMMANDS[command]} {FAST} --steps 3 --set optimizer=sgd --set rate=0.1 --set dropout=0 --json"
     if command == "pretrain":  # bf16 rounds each process's share of a gradient on its own.
         settings += " --set mixed_precision=false"
@@ -134,6 +135,20 @@ def test_two_processes_make_the_same_updates_as_one(command, cli, monkeypatch):
     for first, second in zip(Run("one").history, Run("two").history, strict=True):
         assert first == pytest.approx(second, rel=1e-3, abs=1e-5)
     torch.testing.assert_close(Run("two").best_weights(), Run("one").best_weights(), atol=1e-5, rtol=1e-4)
+
+
+def test_the_process_group_ends_before_python_does(tmp_path):
+    script = tmp_path / "train.py"
+    script.write_text("""
+import atexit, weakref, torch, mcl
+from mcl_tasks import Sinusoid
+
+atexit.register(lambda: print("ended" if group() is None else "alive"))
+mcl.train(mcl.MCL(Sinusoid().spec), Sinusoid(), mcl.Recipe(steps=1, batch=2, validation_episodes=2))
+group = weakref.ref(torch.distributed.group.WORLD)
+""")
+    result = torchrun(program=script)
+    assert result.stdout.count("ended") == 2, result.stdout + result.stderr
 
 
 def test_soap_solves_a_rotated_ill_conditioned_problem_that_adam_cannot():
@@ -152,8 +167,7 @@ def test_soap_solves_a_rotated_ill_conditioned_problem_that_adam_cannot():
     assert errors["soap"] < errors["adam"] / 10
 
 
-def test_when_a_worker_dies_the_job_ends_and_one_process_finishes_it(cli, monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+def test_when_a_worker_dies_the_job_ends_and_one_process_finishes_it(cli):
     Path("fragile.py").write_text(
         "import os, pathlib, gymnasium\n"
         "def die_once_a_checkpoint_exists(reward):\n"
