@@ -22,6 +22,11 @@ def pick_device(name: str) -> torch.device:
         raise UserError(f"Device '{name}' does not work here ({reason}). Use --device auto or cpu.") from None
 
 
+def on_cpu(values: torch.Tensor) -> bool:
+    """Whether to take a CPU's shortcuts. An exported model gets the plain operations, since it may run anywhere."""
+    return values.is_cpu and not torch.compiler.is_exporting()
+
+
 def has_fast_bf16(device: torch.device) -> bool:
     """Without instructions for it, bf16 is emulated and far slower than fp32."""
     if device.type == "cuda":

@@ -9,12 +9,20 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from mcl.hardware import on_cpu
+
 Pooling = Literal["mean", "max", "min", "attention"]
 
 
 def set_means(items: Tensor, members: Tensor) -> Tensor:
     weights = members.to(items.dtype)
-    return (weights / weights.sum(-1, keepdim=True).clamp(min=1)) @ items
+    sizes = weights.sum(-1, keepdim=True).clamp(min=1)
+    # When testing on a CPU, adding each wide example to its one set is faster than thin matrix products.
+    if on_cpu(items) and not torch.is_grad_enabled() and items.shape[-1] >= 256 and (weights.sum(-2) == 1).all():
+        owners = (members * torch.arange(sizes.numel()).view_as(sizes)).sum(-2).flatten()
+        sums = items.new_zeros(sizes.numel(), items.shape[-1]).index_add_(0, owners, items.flatten(0, -2))
+        return sums.view(*members.shape[:-1], -1).div_(sizes)
+    return (weights / sizes) @ items
 
 
 class Pool(nn.Module):

@@ -153,6 +153,16 @@ def test_set_functions_see_only_their_members(pooling, members):
     torch.testing.assert_close(pool(items[None], mask[None, None])[0, 0], expected)
 
 
+@pytest.mark.parametrize("sets_of_an_example", [0, 1, 2])
+@torch.no_grad()
+def test_means_of_wide_features_are_each_sets_own(sets_of_an_example):
+    torch.manual_seed(0)
+    items, ranks = torch.randn(9, 6, 640), torch.rand(9, 4, 6).argsort(1)
+    members = ranks < torch.tensor([1, 1, 1, 1, 1, sets_of_an_example])
+    for task, sets, means in zip(items, members, Pool("mean", 640)(items, members), strict=True):
+        torch.testing.assert_close(means, torch.stack([task[inside].mean(0).nan_to_num() for inside in sets]))
+
+
 @pytest.mark.parametrize(("count", "point"), [(2, 12.7062), (10, 2.2622), (31, 2.0423), (10_001, 1.9602)])
 def test_intervals_use_students_t(count, point):
     values = torch.arange(count).double().numpy()

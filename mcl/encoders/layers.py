@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from mcl.encoders import pooling, winograd
 from mcl.encoders.scope import Scope
+from mcl.hardware import on_cpu
 
 CACHE = 2**20
 
@@ -25,21 +26,16 @@ def halve(maps: Tensor) -> Tensor:
     return per_image(lambda images: F.max_pool2d(images, 2), maps)
 
 
-def _on_cpu(maps: Tensor) -> bool:
-    """An exported model gets the plain operations, since it may run anywhere."""
-    return maps.is_cpu and not torch.compiler.is_exporting()
-
-
 def in_cache(maps: Tensor, channels: int) -> tuple[Tensor, ...]:
     """The examples in parts that, at this many channels, stay in a CPU's cache. A GPU takes them whole."""
     each = len(maps) * maps.shape[2] * maps.shape[3] * channels
-    return maps.split(max(1, CACHE // each), 1) if _on_cpu(maps) else (maps,)
+    return maps.split(max(1, CACHE // each), 1) if on_cpu(maps) else (maps,)
 
 
 def halve_and_rectify(maps: Tensor) -> Tensor:
     """ReLU commutes with max-pooling, and has a quarter of the work after it."""
     even = maps.shape[2] % 2 == maps.shape[3] % 2 == 0
-    return pooling.halve_and_rectify(maps) if even and _on_cpu(maps) else F.relu(halve(maps))
+    return pooling.halve_and_rectify(maps) if even and on_cpu(maps) else F.relu(halve(maps))
 
 
 def convolve(maps: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -52,7 +48,7 @@ def convolve(maps: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
         return result[0].reshape(*result.shape[1:4], tasks, -1).movedim(3, 0)
     # On thinner or smaller maps, Winograd's transforms cost more in memory traffic than they save in products.
     large = maps.shape[-1] >= 64 and maps.shape[-2:].numel() >= 7 * 64
-    if padding == 1 and large and _on_cpu(maps) and not torch.is_autocast_enabled("cpu"):
+    if padding == 1 and large and on_cpu(maps) and not torch.is_autocast_enabled("cpu"):
         result = winograd.convolve(maps.flatten(0, 1), weight, bias)
         return result.view(*maps.shape[:2], *result.shape[1:])
     return per_image(lambda images: F.conv2d(images, weight, bias, padding=padding), maps)

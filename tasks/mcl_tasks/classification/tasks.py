@@ -14,6 +14,7 @@ from torch import Tensor
 
 from mcl import Examples, Given, HeadLearner, Learner, Recipe, Scope, Spec, TaskRandom, Tasks, UserError
 from mcl.distributed import world_size
+from mcl.encoders.layers import ConvNorm
 from mcl.learners.metric import Cosine, ProtoNet, cosines
 from mcl.protocol import Predictor
 from mcl.random import SPLITS, Split
@@ -55,7 +56,7 @@ class Images(Backbone, Tasks):
             self.data_dir = self.data_dir and self.data_dir.resolve()
         self.class_names = self.classes
         self._check_split()
-        self._embedded = self._with_baseline = False
+        self._embedded = self._with_baseline = self._head_convolves = False
         self._rows: dict[tuple[Split, str], Rows] = {}
         self._prepared: dict[Split, tuple[Rows, Callable[[Tensor], Tensor]]] = {}
 
@@ -95,8 +96,8 @@ class Images(Backbone, Tasks):
     @property
     def at_once(self) -> int:
         images = self.ways * (self.shots + self.queries)
-        # Methods for feature maps run a network over pairs or stacks of them, which takes far more memory.
-        numbers = 2**24 if len(self.spec.features) == 1 else 2**21
+        # A head that convolves pairs or stacks of features takes far more memory, as any head for maps may.
+        numbers = 2**21 if self._head_convolves or len(self.spec.features) > 1 else 2**25
         return max(1, (numbers // self.spec.width if self._embedded else images_at_once(self.preprocess)) // images)
 
     def rows(self, split: Split, frozen: ImageEncoder | None = None, device: str | torch.device = "cpu") -> Rows:
@@ -144,6 +145,8 @@ class Images(Backbone, Tasks):
         view = copy(self)
         view._prepared = {split: (rows, take)}
         view._embedded = self.freeze or isinstance(take, EmbeddedOnce)
+        head = set(learner.modules()) - set(encoder.modules())
+        view._head_convolves = any(isinstance(module, ConvNorm) for module in head)
         # The plain baselines need none beside them.
         view._with_baseline = view._embedded and not isinstance(learner, Cosine | ProtoNet)
         return view
