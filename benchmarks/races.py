@@ -205,7 +205,7 @@ def features(data_dir):
         lambda turn: theirs.append(easy_test(PrototypicalNetworks(), data, tasks, 10_000)),
         lambda turn: ours.append(mcl.evaluate(learner, tasks, 10_000, seed=turn).mean),
     ]
-    times = in_turn(turns, 5)
+    times = in_turn(turns, 9)
     yield Row(
         "10,000 test episodes on 640-d features", "EasyFSL", *times, f"{np.mean(theirs):.1%}; {np.mean(ours):.1%}"
     )
