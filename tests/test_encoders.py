@@ -80,12 +80,13 @@ def test_conv4_has_second_derivatives(norm, tasks):
 @pytest.mark.parametrize("channels", [1, 3, 8, 128])
 @pytest.mark.parametrize("norm", ["frozen", "support", "batch"])
 @pytest.mark.parametrize("training", [True, False])
-def test_a_block_is_convolution_batch_norm_relu_and_pooling(channels, norm, training):
+@pytest.mark.parametrize("size", [(7, 7), (6, 8)])
+def test_a_block_is_convolution_batch_norm_relu_and_pooling(channels, norm, training, size):
     torch.manual_seed(0)
     block = ConvNorm(channels, 6).double().train(training)
     for tensor in (block.gain, block.shift, block.running_mean):
         torch.nn.init.normal_(tensor)
-    support, query = torch.randn(2, 2, 4, 6, 8, channels).double() + 1
+    support, query = torch.randn(2, 2, 4, *size, channels).double() + 1
 
     def plain(task):
         known, asked = (F.conv2d(x[task].permute(0, 3, 1, 2), block.kernel, padding=1) for x in (support, query))
