@@ -22,12 +22,12 @@ class Conv4(Encoder):
 
     def forward(self, maps: Tensor, scope: Scope) -> Tensor:
         for index, block in enumerate(self.blocks):
-            pool, drop = maps.shape[2] >= 4, scope.dropout and index in (1, 2)
-            if pool and not drop:
-                maps = block(maps, scope, pool=True)
-            else:
-                maps = scope.drop(block, block(maps, scope)) if drop else block(maps, scope)
+            pool = maps.shape[2] >= 4
+            if scope.dropout and index in (1, 2):
+                maps = scope.drop(block, block(maps, scope))
                 maps = halve_and_rectify(maps) if pool else F.relu(maps)
+            else:
+                maps = block(maps, scope, pool=True) if pool else F.relu(block(maps, scope))
         return maps
 
 
