@@ -9,15 +9,19 @@ from pathlib import Path
 import numpy as np
 import pytest
 import typer
+from stable_baselines3 import PPO
 
 import mcl
 import mcl_cli
 import mcl_envs
 import mcl_tasks
+from mcl.settings import setting_names
 from mcl_tasks import Classifier, Regressor
+from mcl_tasks.experiments import DOMAINS
 
 FIXTURES = Path(__file__).parent / "fixtures"
 STORED = FIXTURES / "format-1"
+RELEASED = FIXTURES / "release-1"
 
 
 def surface():
@@ -46,6 +50,27 @@ def surface():
 def test_the_public_surface_is_the_promised_one():
     """A name may be added to the file, and never taken out."""
     assert surface() == json.loads((FIXTURES / "surface.json").read_text())
+
+
+def test_every_released_name_argument_and_flag_remains():
+    now, released = surface(), json.loads((RELEASED / "surface.json").read_text())
+    assert [(name, each) for name in released for each in released[name] if each not in now[name]] == []
+
+
+def test_every_released_domain_keeps_its_methods_presets_and_settings():
+    for name, released in json.loads((RELEASED / "domains.json").read_text()).items():
+        domain = DOMAINS[name]
+        assert set(released["methods"]) <= set(domain.methods)
+        assert set(released["presets"]) <= set(domain.presets)
+        assert set(released["settings"]) <= set(setting_names(domain.tasks))
+
+
+@pytest.mark.parametrize("name", ["plain", "extractor"])
+def test_stored_ppo_files_act_as_they_did(name):
+    stored = json.loads((RELEASED / "ppo-actions.json").read_text())[name]
+    model = PPO.load(RELEASED / f"ppo-{name}.zip", device="cpu")
+    actions, _ = model.predict(np.array(stored["observations"], np.float32), deterministic=True)
+    np.testing.assert_allclose(actions, stored["actions"], atol=1e-7)
 
 
 @pytest.mark.parametrize("name", ["sinusoid", "navigation", "shapes", "table"])
