@@ -8,7 +8,7 @@ import sys
 import numpy as np
 
 import mcl
-from mcl_tasks.experiments import DOMAINS, Experiment
+from mcl_tasks.experiments.experiment import DOMAINS, Experiment
 
 settings = dict(zip(("table", "task", "x", "y"), sys.argv[1:], strict=True))
 for forecast in (False, True):

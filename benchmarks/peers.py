@@ -14,7 +14,7 @@ from races import RACES
 
 from mcl.hardware import keep_freed_memory
 from mcl.progress import console
-from mcl_tasks.prose import as_text
+from mcl_tasks.experiments.prose import as_text
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("data_dir", type=Path)

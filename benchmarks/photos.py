@@ -10,7 +10,7 @@ import numpy as np
 
 from mcl import Score
 from mcl_tasks import Classifier
-from mcl_tasks.classification.reading import image_files
+from mcl_tasks.inputs.images.reading import image_files
 
 folder, omniglot = map(Path, sys.argv[1:])
 examples, unseen = (list(image_files(folder / part)) for part in ("examples", "unseen"))

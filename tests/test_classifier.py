@@ -15,8 +15,8 @@ from PIL import Image
 
 from mcl import MLP, Cosine, Examples, Spec, UserError, files
 from mcl_tasks import Classifier
-from mcl_tasks.classification.reading import Preprocessing, read_image
-from mcl_tasks.classification.review import _best_temperature, review
+from mcl_tasks.classification.classifier.review import _best_temperature, review
+from mcl_tasks.inputs.images.reading import Preprocessing, read_image
 
 NAMES = {"007": 5, "=café $x$ <b>": 6, "two words": 1}
 

@@ -11,8 +11,8 @@ import torch
 from mcl.runs import Run
 from mcl_tasks import Images, Sinusoid
 from mcl_tasks.classification.analyses import _with_outliers
-from mcl_tasks.domain import Domain, methods_for
-from mcl_tasks.experiments import DOMAINS, Experiment
+from mcl_tasks.experiments.domain import Domain, methods_for
+from mcl_tasks.experiments.experiment import DOMAINS, Experiment
 
 BRIEF = "--steps 2 --set validations=1 --set validation_episodes=3 --set episodes=8"
 

@@ -17,10 +17,10 @@ from PIL import Image
 
 from mcl import UserError
 from mcl_tasks import Images
-from mcl_tasks.classification import layouts
-from mcl_tasks.classification.datasets import DATA_SETS
-from mcl_tasks.classification.downloads import download
-from mcl_tasks.classification.pickles import read_pickle
+from mcl_tasks.classification.datasets import layouts
+from mcl_tasks.classification.datasets.catalogue import DATA_SETS
+from mcl_tasks.classification.datasets.downloads import download
+from mcl_tasks.classification.datasets.pickles import read_pickle
 
 SPLITS = ("train", "val", "test")
 

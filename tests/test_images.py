@@ -12,11 +12,11 @@ from torch import nn
 import mcl
 from mcl.runs import Run
 from mcl_tasks import Images, TaskSets, load
-from mcl_tasks.classification.datasets import DATA_SETS
+from mcl_tasks.classification.datasets.catalogue import DATA_SETS
 from mcl_tasks.classification.episodes import draw_rows
 from mcl_tasks.classification.pretraining import Pretraining, augment
-from mcl_tasks.classification.reading import Preprocessing
-from mcl_tasks.experiments import DOMAINS, Experiment
+from mcl_tasks.experiments.experiment import DOMAINS, Experiment
+from mcl_tasks.inputs.images.reading import Preprocessing
 
 TINY = {"backbone": "conv4-small", "ways": 3, "queries": 3, "preprocessing": Preprocessing(16)}
 BRIEF = "--set validations=1 --set validation_episodes=2 --set episodes=10 --queries 2"
@@ -86,7 +86,7 @@ def test_a_model_folder_is_frozen_cached_and_not_copied(tiny_vit, photos, cli, m
     assert results["mean"] > 0.8
     assert "pretrained elsewhere" in results["notes"][0]
     assert not any("backbone" in name for name in Run("run").best_weights())
-    monkeypatch.delattr("mcl_tasks.classification.hub.load_network")
+    monkeypatch.delattr("mcl_tasks.inputs.images.hub.load_network")
     assert cli("evaluate run --json").json == results
 
 

@@ -13,7 +13,7 @@ import pytest
 
 import mcl
 from mcl.settings import setting_names
-from mcl_tasks.experiments import DOMAINS
+from mcl_tasks.experiments.experiment import DOMAINS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -17,7 +17,7 @@ import mcl_envs
 import mcl_tasks
 from mcl.settings import setting_names
 from mcl_tasks import Classifier, Regressor
-from mcl_tasks.experiments import DOMAINS
+from mcl_tasks.experiments.experiment import DOMAINS
 
 FIXTURES = Path(__file__).parent / "fixtures"
 STORED = FIXTURES / "format-1"

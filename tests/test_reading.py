@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 from mcl import UserError
-from mcl_tasks.classification import reading
-from mcl_tasks.classification.reading import Preprocessing, image_files, read_image
+from mcl_tasks.inputs.images import reading
+from mcl_tasks.inputs.images.reading import Preprocessing, image_files, read_image
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (3, 4, 3), np.uint8).repeat(16, 0).repeat(16, 1)
 PHOTO = Image.fromarray(PIXELS)

@@ -7,7 +7,7 @@ import torch
 
 import mcl
 from mcl_tasks import Sinusoid
-from mcl_tasks.experiments import DOMAINS, Experiment
+from mcl_tasks.experiments.experiment import DOMAINS, Experiment
 
 
 def test_test_tasks_follow_the_papers_protocol():

@@ -12,7 +12,7 @@ import torch
 
 import mcl
 from mcl_tasks import Regressor, Table, load, tables
-from mcl_tasks.tables import Sheet
+from mcl_tasks.inputs.tables.reading import Sheet
 
 CLEAN = "id,t,y\na,0,1.5\na,2,1234.5\nb,-1,3\n"
 SAME = {

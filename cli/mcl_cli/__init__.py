@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from mcl_cli import data, models, runs, studies, training
+from mcl_cli import data, models, regress, runs, studies, training
 
 app = typer.Typer(
     help="Learn from a few examples: image classification, regression and meta-RL.",
@@ -14,7 +14,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    *(training.regress, training.navigate, training.classify, training.pretrain, training.train),
+    *(regress.regress, training.navigate, training.classify, training.pretrain, training.train),
     *(runs.evaluate, runs.resume, studies.report, studies.analyse, studies.sweep),
     *(models.adapt, models.predict, models.export, data.data),
 ):

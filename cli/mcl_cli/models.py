@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option
 
 from mcl_cli import options as o
-from mcl_cli.output import emit, emit_records, working
+from mcl_cli.output import emit, working
+from mcl_cli.records import emit_records
 
 if TYPE_CHECKING:
     from mcl_tasks import Classifier, Regressor
@@ -100,7 +101,7 @@ def predict(
 def _photo_records(model: "Classifier", inputs: list[Path]) -> Iterator[dict[str, Any]]:
     from mcl import UserError
     from mcl.progress import console
-    from mcl_tasks.classification.reading import image_files
+    from mcl_tasks.inputs.images.reading import image_files
 
     for path in inputs:
         if path.is_dir() and not next(image_files(path), None):

@@ -26,9 +26,9 @@ def evaluate(
     with working():
         from mcl.hardware import pick_device
         from mcl.runs import Run
-        from mcl_tasks.experiments import trained
-        from mcl_tasks.prose import as_text, comparison
-        from mcl_tasks.results import figure, paired, summarise
+        from mcl_tasks.experiments.experiment import trained
+        from mcl_tasks.experiments.prose import as_text, comparison
+        from mcl_tasks.experiments.results import figure, paired, summarise
 
         changes = o.gather(None, assignments, shots=shots, env=env, table=table)
         experiments = [(run, trained(run, changes | o.located(run, data_dir))) for run in map(Run, folders)]
@@ -59,7 +59,7 @@ def resume(
     with working():
         from mcl.files import read_json
         from mcl.runs import Run
-        from mcl_tasks.experiments import Experiment
+        from mcl_tasks.experiments.experiment import Experiment
 
         run = Run(folder)
         if run.results_file.exists():

@@ -26,7 +26,7 @@ def report(
     """Write one self-contained HTML page about runs."""
     with working():
         from mcl.runs import Run
-        from mcl_tasks.report import write_report, write_tensorboard
+        from mcl_tasks.experiments.report import write_report, write_tensorboard
 
         out = out or (folders[0] if len(folders) == 1 else Path()) / "report.html"
         runs = [Run(folder) for folder in folders]
@@ -49,7 +49,7 @@ def analyse(
         from mcl.runs import Run
         from mcl_tasks import Images, load, plotting
         from mcl_tasks.classification.analyses import ANALYSES
-        from mcl_tasks.prose import written
+        from mcl_tasks.experiments.prose import written
 
         run = Run(folder)
         learner, tasks = load(folder, **o.gather(None, assignments) | o.located(run, data_dir))
@@ -78,9 +78,9 @@ def sweep(
 ) -> None:
     """Run a training command for every combination of settings. Results are pooled over 'seed'."""
     with working():
-        from mcl_tasks.experiments import domain_named
-        from mcl_tasks.prose import as_text, comparison
-        from mcl_tasks.sweep import sweep
+        from mcl_tasks.experiments.experiment import domain_named
+        from mcl_tasks.experiments.prose import as_text, comparison
+        from mcl_tasks.experiments.sweep import sweep
 
         fixed = o.gather(config, assignments, data_dir=data_dir)
         axes = {name: o.parse_values(text) for name, text in map(o.assignment, over)}

@@ -16,39 +16,15 @@ def domain_of(command: str, settings: dict[str, Any]) -> str:
     return {"navigate": "reinforcement", "classify": "images", "pretrain": "pretraining"}.get(command, command)
 
 
-def _start(command: str, settings: dict[str, Any], out: Path | None, device: str, as_json: bool) -> None:
+def start(command: str, settings: dict[str, Any], out: Path | None, device: str, as_json: bool) -> None:
     with working():
         from mcl.runs import Run
-        from mcl_tasks.experiments import Experiment, domain_named
+        from mcl_tasks.experiments.experiment import Experiment, domain_named
 
         if out:
             Run(out).check_unused()
         results = Experiment.plan(domain_named(domain_of(command, settings)), settings).carry_out(out, device)
     emit_results(results, as_json)
-
-
-def regress(
-    shots: o.Shots = None,
-    table: o.TableFile = None,
-    task: Annotated[str | None, Option(help="The column that says which series a row belongs to.")] = None,
-    x: Annotated[list[str] | None, Option(help="An input column. It can repeat.")] = None,
-    y: Annotated[str | None, Option(help="The column to predict.")] = None,
-    categorical: Annotated[list[str] | None, Option(help="An input whose numbers are categories.")] = None,
-    decimal: o.Decimal = None,
-    method: o.Method = None,
-    preset: o.Preset = None,
-    steps: o.Steps = None,
-    seed: o.Seed = None,
-    device: o.Device = "auto",
-    out: o.Out = None,
-    config: o.Config = None,
-    assignments: o.Set = None,
-    as_json: o.Json = False,
-) -> None:
-    """Train, test and plot on sinusoids, or on a table."""
-    settings = o.gather(config, assignments, method=method, preset=preset, steps=steps, seed=seed)
-    settings |= o.given(shots=shots, table=table, task=task, x=x, y=y, categorical=categorical, decimal=decimal)
-    _start("regress", settings, out, device, as_json)
 
 
 def navigate(
@@ -66,7 +42,7 @@ def navigate(
 ) -> None:
     """Train, test and plot on 2D navigation, or in your environment."""
     settings = o.gather(config, assignments, method=method, preset=preset, steps=steps, seed=seed)
-    _start("navigate", settings | o.given(rollouts=rollouts, env=env), out, device, as_json)
+    start("navigate", settings | o.given(rollouts=rollouts, env=env), out, device, as_json)
 
 
 def classify(
@@ -89,7 +65,7 @@ def classify(
     """Train, test and plot on images. With no --dataset, on drawn shapes."""
     settings = o.gather(config, assignments, method=method, preset=preset, steps=steps, seed=seed, data_dir=data_dir)
     settings |= o.given(dataset=dataset, ways=ways, shots=shots, queries=queries, backbone=backbone)
-    _start("classify", settings, out, device, as_json)
+    start("classify", settings, out, device, as_json)
 
 
 def pretrain(
@@ -107,7 +83,7 @@ def pretrain(
 ) -> None:
     """Train a backbone on all training classes. Then give the run to classify --backbone."""
     settings = o.gather(config, assignments, preset=preset, steps=steps, seed=seed, data_dir=data_dir)
-    _start("pretrain", settings | o.given(dataset=dataset, backbone=backbone), out, device, as_json)
+    start("pretrain", settings | o.given(dataset=dataset, backbone=backbone), out, device, as_json)
 
 
 def train(
@@ -123,7 +99,7 @@ def train(
     as_json: o.Json = False,
 ) -> None:
     """Train, test and plot in a domain that has no command of its own."""
-    _start(
+    start(
         domain,
         o.gather(config, assignments, method=method, preset=preset, steps=steps, seed=seed),
         out,

@@ -1,9 +1,9 @@
 """The domains (regression, meta-RL and image classification), and the predictors that come of them."""
 
-from mcl_tasks.classification.classifier import Classifier
+from mcl_tasks.classification.classifier.model import Classifier
 from mcl_tasks.classification.tasks import Images
 from mcl_tasks.classification.tasksets import TaskSets
-from mcl_tasks.experiments import load
+from mcl_tasks.experiments.experiment import load
 from mcl_tasks.regression.regressor import Regressor
 from mcl_tasks.regression.sinusoid import Sinusoid
 from mcl_tasks.regression.table import Table

@@ -15,12 +15,12 @@ from mcl.learners.l2ae import ChannelAttention
 from mcl.learners.metric import closeness, cosines
 from mcl.random import Split
 from mcl.sets import set_means
+from mcl_tasks.classification.datasets.shapes import COLOURS, SIDES
 from mcl_tasks.classification.episodes import accuracy, draw_rows, episode
 from mcl_tasks.classification.plots import show
-from mcl_tasks.classification.shapes import COLOURS, SIDES
 from mcl_tasks.classification.tasks import Images
+from mcl_tasks.experiments.results import figure
 from mcl_tasks.plotting import panels
-from mcl_tasks.results import figure
 
 Analysis = tuple[Figure, dict[str, Any]]
 MOST_IMAGES = 3000

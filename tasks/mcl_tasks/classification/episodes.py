@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from mcl import Examples, Given, TaskRandom
-from mcl_tasks.classification.cache import Rows
+from mcl_tasks.inputs.cache import Rows
 
 
 def cross_entropy(logits: Tensor, examples: Examples) -> Tensor:

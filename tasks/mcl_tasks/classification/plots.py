@@ -6,8 +6,8 @@ from matplotlib.figure import Figure
 
 from mcl import Learner, TaskRandom
 from mcl_tasks.classification.episodes import draw_rows, episode
-from mcl_tasks.classification.reading import Pixels
 from mcl_tasks.classification.tasks import Images
+from mcl_tasks.inputs.images.reading import Pixels
 from mcl_tasks.plotting import literal, panels
 
 

@@ -21,14 +21,14 @@ from mcl.random import SPLITS, Split
 from mcl.runs import Run
 from mcl.sets import set_means
 from mcl.settings import Count
-from mcl_tasks.classification.backbones import Backbone
-from mcl_tasks.classification.cache import Rows
-from mcl_tasks.classification.datasets import DATA_SETS
-from mcl_tasks.classification.encoder import ImageEncoder
+from mcl_tasks.classification.datasets.catalogue import DATA_SETS
+from mcl_tasks.classification.datasets.layouts import Classes
+from mcl_tasks.classification.datasets.source import Source, images_at_once
 from mcl_tasks.classification.episodes import EmbeddedOnce, accuracy, draw_rows, episode
-from mcl_tasks.classification.layouts import Classes
-from mcl_tasks.classification.reading import Pixels, Preprocessing
-from mcl_tasks.classification.source import Source, images_at_once
+from mcl_tasks.inputs.cache import Rows
+from mcl_tasks.inputs.images.backbones import Backbone
+from mcl_tasks.inputs.images.encoder import ImageEncoder
+from mcl_tasks.inputs.images.reading import Pixels, Preprocessing
 
 
 @dataclass(eq=False, repr=False)

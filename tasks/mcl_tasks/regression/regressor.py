@@ -14,10 +14,10 @@ from mcl import METHODS, Examples, UserError
 from mcl.files import under
 from mcl.progress import console
 from mcl.runs import Run
+from mcl_tasks.inputs.tables.columns import complete, encode
+from mcl_tasks.inputs.tables.reading import DecimalMark, Sheet
 from mcl_tasks.models import read_model, write_model
-from mcl_tasks.regression.columns import complete, encode
 from mcl_tasks.regression.table import HALF_WIDTH_90, Table
-from mcl_tasks.tables import DecimalMark, Sheet
 
 Rows = str | Path | Mapping[str, Iterable[object]]
 # A standardised input beyond this lies far outside what training saw, most often from another unit.

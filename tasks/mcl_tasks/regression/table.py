@@ -16,10 +16,10 @@ from mcl import MLP, Examples, Given, Learner, Recipe, Spec, TaskRandom, Tasks, 
 from mcl.protocol import Predictor
 from mcl.random import Split
 from mcl.settings import Count
-from mcl_tasks.regression.columns import Column, complete, encode, fit_columns, is_categorical
+from mcl_tasks.inputs.tables.columns import Column, complete, encode, fit_columns, is_categorical
+from mcl_tasks.inputs.tables.reading import DecimalMark, Sheet
 from mcl_tasks.regression.pooled import fit_pooled
 from mcl_tasks.regression.series import Series
-from mcl_tasks.tables import DecimalMark, Sheet
 
 FOLDS = 5
 FEWEST_SERIES = 8

@@ -10,9 +10,9 @@ from PIL import Image
 
 from mcl import UserError
 from mcl.random import SPLITS, Split
-from mcl_tasks.classification.pickles import as_text, read_pickle
-from mcl_tasks.classification.reading import Picture, image_files, read_image, visible
-from mcl_tasks.tables import Sheet
+from mcl_tasks.classification.datasets.pickles import as_text, read_pickle
+from mcl_tasks.inputs.images.reading import Picture, image_files, read_image, visible
+from mcl_tasks.inputs.tables.reading import Sheet
 
 Classes = dict[Split, list[str]]
 

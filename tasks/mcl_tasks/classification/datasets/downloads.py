@@ -11,7 +11,7 @@ from filelock import FileLock
 
 from mcl import UserError
 from mcl.progress import console
-from mcl_tasks.classification.pickles import read_pickle
+from mcl_tasks.classification.datasets.pickles import read_pickle
 
 
 def download(sources: Mapping[str, str | None], folder: Path) -> None:

@@ -17,10 +17,10 @@ from mcl.learners.l2ae import ChannelAttention
 from mcl.protocol import Predictor
 from mcl.runs import Run
 from mcl.settings import OWN_OBJECT, setting_names
-from mcl_tasks.classification.backbones import BACKBONES, Backbone
-from mcl_tasks.classification.encoder import ImageEncoder
-from mcl_tasks.classification.reading import Picture, read_image
-from mcl_tasks.classification.source import images_at_once
+from mcl_tasks.classification.datasets.source import images_at_once
+from mcl_tasks.inputs.images.backbones import BACKBONES, Backbone
+from mcl_tasks.inputs.images.encoder import ImageEncoder
+from mcl_tasks.inputs.images.reading import Picture, read_image
 
 
 @dataclass(frozen=True)

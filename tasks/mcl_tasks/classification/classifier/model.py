@@ -16,12 +16,12 @@ from mcl import Examples, UserError
 from mcl.files import under
 from mcl.progress import console, progress
 from mcl.runs import Run
-from mcl_tasks.classification.embedder import Embedder
-from mcl_tasks.classification.export import Judge, export
-from mcl_tasks.classification.hub import DEFAULT_BACKBONE
-from mcl_tasks.classification.layouts import labelled_files
-from mcl_tasks.classification.reading import Picture, visible
-from mcl_tasks.classification.review import Review, familiarity, review
+from mcl_tasks.classification.classifier.embedder import Embedder
+from mcl_tasks.classification.classifier.export import Judge, export
+from mcl_tasks.classification.classifier.review import Review, familiarity, review
+from mcl_tasks.classification.datasets.layouts import labelled_files
+from mcl_tasks.inputs.images.hub import DEFAULT_BACKBONE
+from mcl_tasks.inputs.images.reading import Picture, visible
 from mcl_tasks.models import read_model, write_model
 
 Label = str | int

@@ -1,6 +1,6 @@
 """Meta-RL's presets."""
 
-from mcl_tasks.domain import Domain, Settings, methods_for
+from mcl_tasks.experiments.domain import Domain, Settings, methods_for
 from mcl_tasks.reinforcement.plots import reinforcement_plots
 from mcl_tasks.reinforcement.tasks import NAVIGATION, Reinforcement
 

@@ -1,6 +1,6 @@
 """Regression's presets."""
 
-from mcl_tasks.domain import Domain, Settings, methods_for
+from mcl_tasks.experiments.domain import Domain, Settings, methods_for
 from mcl_tasks.regression.plots import sinusoid_plots, table_plots
 from mcl_tasks.regression.sinusoid import Sinusoid
 from mcl_tasks.regression.table import Table

@@ -12,9 +12,9 @@ from typing import Any
 from mcl import UserError
 from mcl.files import read_json, write_text
 from mcl.runs import Run
+from mcl_tasks.experiments.prose import comparison, sentences
+from mcl_tasks.experiments.results import Results
 from mcl_tasks.plotting import learning_curves
-from mcl_tasks.prose import comparison, sentences
-from mcl_tasks.results import Results
 
 HEAD = """<!doctype html>
 <html lang="en">

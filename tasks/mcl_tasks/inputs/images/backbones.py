@@ -15,10 +15,10 @@ from mcl.files import under
 from mcl.random import seeded
 from mcl.runs import Run
 from mcl.settings import Configurable, Natural
-from mcl_tasks.classification.encoder import ChannelsFirst, ImageEncoder
 from mcl_tasks.classification.episodes import cross_entropy
-from mcl_tasks.classification.hub import HubEncoder, HubModel
-from mcl_tasks.classification.reading import Preprocessing
+from mcl_tasks.inputs.images.encoder import ChannelsFirst, ImageEncoder
+from mcl_tasks.inputs.images.hub import HubEncoder, HubModel
+from mcl_tasks.inputs.images.reading import Preprocessing
 
 BACKBONES: dict[str, Callable[[int], Encoder]] = {
     "conv4": Conv4,

@@ -10,9 +10,9 @@ from mcl.errors import DivergedError
 from mcl.files import read_json, write_json
 from mcl.progress import console
 from mcl.runs import Run
-from mcl_tasks.domain import Domain, Settings
-from mcl_tasks.experiments import Experiment
-from mcl_tasks.results import Results, pooled_over_seeds
+from mcl_tasks.experiments.domain import Domain, Settings
+from mcl_tasks.experiments.experiment import Experiment
+from mcl_tasks.experiments.results import Results, pooled_over_seeds
 
 
 def sweep(domain: Domain, fixed: Settings, axes: dict[str, list[Any]], out: Path, device: str) -> list[Results]:

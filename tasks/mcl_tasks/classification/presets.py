@@ -1,12 +1,12 @@
 """Classification's presets."""
 
 from mcl.learners.pretrain import Pretrain
-from mcl_tasks.classification.backbones import BACKBONES, is_run
-from mcl_tasks.classification.hub import DEFAULT_BACKBONE
 from mcl_tasks.classification.plots import image_plots
 from mcl_tasks.classification.pretraining import Pretraining
 from mcl_tasks.classification.tasks import Images
-from mcl_tasks.domain import Domain, Settings, methods_for
+from mcl_tasks.experiments.domain import Domain, Settings, methods_for
+from mcl_tasks.inputs.images.backbones import BACKBONES, is_run
+from mcl_tasks.inputs.images.hub import DEFAULT_BACKBONE
 
 # These need feature maps, or a head that sees more than 64 pooled features.
 _ON_MAPS = ("l2ae", "l2ae-d", "relation", "maml", "anil", "meta-sgd")

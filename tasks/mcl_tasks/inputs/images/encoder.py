@@ -11,7 +11,7 @@ from mcl import Encoder, Scope
 from mcl.encoders.layers import per_image
 from mcl.hardware import has_fast_bf16
 from mcl.sets import set_means
-from mcl_tasks.classification.hub import IMAGENET_MEAN, IMAGENET_STD, HubEncoder
+from mcl_tasks.inputs.images.hub import IMAGENET_MEAN, IMAGENET_STD, HubEncoder
 
 
 class ChannelsFirst(nn.Module):

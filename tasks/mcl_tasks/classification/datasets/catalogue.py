@@ -10,12 +10,12 @@ from pathlib import Path
 
 from mcl import UserError
 from mcl.random import SPLITS
-from mcl_tasks.classification import layouts
-from mcl_tasks.classification.cache import cache_folder
-from mcl_tasks.classification.downloads import download
-from mcl_tasks.classification.layouts import Classes, Layout
-from mcl_tasks.classification.reading import Preprocessing
-from mcl_tasks.classification.shapes import shapes
+from mcl_tasks.classification.datasets import layouts
+from mcl_tasks.classification.datasets.downloads import download
+from mcl_tasks.classification.datasets.layouts import Classes, Layout
+from mcl_tasks.classification.datasets.shapes import shapes
+from mcl_tasks.inputs.cache import cache_folder
+from mcl_tasks.inputs.images.reading import Preprocessing
 
 Reader = Callable[[Path], Layout | None]
 

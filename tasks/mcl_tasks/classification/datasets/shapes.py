@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from mcl.random import Split
-from mcl_tasks.classification.layouts import Classes, Entry, Layout
+from mcl_tasks.classification.datasets.layouts import Classes, Entry, Layout
 
 COLOURS = {
     "black": (20, 20, 20),

@@ -13,11 +13,11 @@ from mcl.progress import console
 from mcl.runs import Run
 from mcl.settings import OWN_OBJECT, setting_names
 from mcl_tasks import plotting
-from mcl_tasks.classification.domains import IMAGES, PRETRAINING
-from mcl_tasks.domain import Domain, Settings
-from mcl_tasks.regression.domains import SINUSOID, TABLE
-from mcl_tasks.reinforcement.domains import REINFORCEMENT
-from mcl_tasks.results import summarise
+from mcl_tasks.classification.presets import IMAGES, PRETRAINING
+from mcl_tasks.experiments.domain import Domain, Settings
+from mcl_tasks.experiments.results import summarise
+from mcl_tasks.regression.presets import SINUSOID, TABLE
+from mcl_tasks.reinforcement.presets import REINFORCEMENT
 
 DOMAINS = {domain.tasks.name: domain for domain in (SINUSOID, TABLE, REINFORCEMENT, IMAGES, PRETRAINING)}
 

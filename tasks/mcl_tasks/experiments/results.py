@@ -8,7 +8,7 @@ import numpy as np
 
 from mcl import Learner, Recipe, Score, Tasks
 from mcl.runs import Run
-from mcl_tasks.published import published
+from mcl_tasks.experiments.published import published
 
 Results = dict[str, Any]
 # These stand beside the score in its own units, so a paired difference means something.

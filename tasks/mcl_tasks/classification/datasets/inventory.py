@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from mcl.random import SPLITS
-from mcl_tasks.classification.datasets import DATA_SETS
+from mcl_tasks.classification.datasets.catalogue import DATA_SETS
 from mcl_tasks.classification.tasks import Images
 
 

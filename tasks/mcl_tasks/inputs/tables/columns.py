@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from mcl import UserError
-from mcl_tasks.tables import NO_CATEGORY, NO_NUMBER, DecimalMark, Sheet, is_number
+from mcl_tasks.inputs.tables.reading import NO_CATEGORY, NO_NUMBER, DecimalMark, Sheet, is_number
 
 MOST_CATEGORIES = 100
 

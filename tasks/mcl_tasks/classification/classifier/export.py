@@ -14,8 +14,8 @@ from torch import Tensor, nn
 
 from mcl import Scope, UserError
 from mcl.files import replacing
-from mcl_tasks.classification.embedder import Embedder
-from mcl_tasks.classification.encoder import ImageEncoder
+from mcl_tasks.classification.classifier.embedder import Embedder
+from mcl_tasks.inputs.images.encoder import ImageEncoder
 from mcl_tasks.models import check_free
 
 Judge = Callable[[Tensor], tuple[Tensor, Tensor]]

@@ -16,10 +16,10 @@ from torch import Tensor
 from mcl import UserError
 from mcl.progress import progress
 from mcl.random import Split
-from mcl_tasks.classification.cache import Rows, cached, fingerprint
-from mcl_tasks.classification.datasets import DATA_SETS, data_set, divide
-from mcl_tasks.classification.layouts import Classes, Entry, Layout
-from mcl_tasks.classification.reading import Pixels, Preprocessing
+from mcl_tasks.classification.datasets.catalogue import DATA_SETS, data_set, divide
+from mcl_tasks.classification.datasets.layouts import Classes, Entry, Layout
+from mcl_tasks.inputs.cache import Rows, cached, fingerprint
+from mcl_tasks.inputs.images.reading import Pixels, Preprocessing
 
 
 def images_at_once(preprocessing: Preprocessing) -> int:

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from mcl import UserError
-from mcl_tasks.results import BASELINES, Results, figure, paired
+from mcl_tasks.experiments.results import BASELINES, Results, figure, paired
 
 
 def written(value: dict[str, Any], metric: str, sign: str = "") -> str:

@@ -1,0 +1,32 @@
+"""The command that trains on sinusoids or on a table."""
+
+from typing import Annotated
+
+from typer import Option
+
+from mcl_cli import options as o
+from mcl_cli.training import start
+
+
+def regress(
+    shots: o.Shots = None,
+    table: o.TableFile = None,
+    task: Annotated[str | None, Option(help="The column that says which series a row belongs to.")] = None,
+    x: Annotated[list[str] | None, Option(help="An input column. It can repeat.")] = None,
+    y: Annotated[str | None, Option(help="The column to predict.")] = None,
+    categorical: Annotated[list[str] | None, Option(help="An input whose numbers are categories.")] = None,
+    decimal: o.Decimal = None,
+    method: o.Method = None,
+    preset: o.Preset = None,
+    steps: o.Steps = None,
+    seed: o.Seed = None,
+    device: o.Device = "auto",
+    out: o.Out = None,
+    config: o.Config = None,
+    assignments: o.Set = None,
+    as_json: o.Json = False,
+) -> None:
+    """Train, test and plot on sinusoids, or on a table."""
+    settings = o.gather(config, assignments, method=method, preset=preset, steps=steps, seed=seed)
+    settings |= o.given(shots=shots, table=table, task=task, x=x, y=y, categorical=categorical, decimal=decimal)
+    start("regress", settings, out, device, as_json)

@@ -1,0 +1,1 @@
+"""The saved classifier, and the work around it."""

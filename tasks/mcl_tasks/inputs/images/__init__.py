@@ -1,0 +1,1 @@
+"""Pictures: reading, preprocessing and backbones."""
