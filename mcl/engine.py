@@ -11,7 +11,7 @@ from torch import Tensor
 
 from mcl import distributed
 from mcl.errors import DivergedError, UserError
-from mcl.evaluation import measure, on_device
+from mcl.evaluation import measure
 from mcl.hardware import pick_device
 from mcl.learners.base import Learner
 from mcl.optimizers import make_optimizer
@@ -124,20 +124,13 @@ class Trainer:
 
     def step(self, step: int) -> Tensor:
         """Train on one batch of tasks, and return the last loss."""
-        learner, tasks, recipe, device = self.learner, self.source, self.recipe, self.device
+        learner, recipe = self.learner, self.recipe
         for group in self.optimizer.param_groups:
             group["lr"] = recipe.rate * group["scale"] * recipe.rate_factor(step)
         rng = TaskRandom(distributed.share(recipe.batch), split="train", seed=recipe.seed, step=step)
-        with seeded(int(rng.integers()[0]), device):
-            episode = tasks.sample(rng)
-            support = episode.support(on_device(learner.prior, device)).to(device)
-            predictor = learner(support)
-            query = episode.query(on_device(predictor, device)).to(device)
-            for update in range(recipe.epochs * recipe.minibatches):
-                if update:
-                    predictor = learner(support)
-                part = query.part(update % recipe.minibatches, recipe.minibatches)
-                loss = self.update(tasks.objective(predictor(part.x), part).mean() + learner.penalty(), len(rng))
+        with seeded(int(rng.integers()[0]), self.device):
+            for losses in self.source.batch_losses(learner, rng, recipe):
+                loss = self.update(losses.mean() + learner.penalty(), len(rng))
         return loss
 
     def update(self, loss: Tensor, tasks: int) -> Tensor:

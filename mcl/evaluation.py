@@ -12,7 +12,7 @@ from mcl import distributed
 from mcl.errors import UserError
 from mcl.learners.base import Learner
 from mcl.progress import progress
-from mcl.protocol import Predictor, Tasks
+from mcl.protocol import Tasks
 from mcl.random import Split, TaskRandom
 
 
@@ -62,11 +62,6 @@ def _student_975(freedom: int) -> float:
     return float(freedom**0.5 * np.tan(np.interp(0.95 * mass[-1], mass, edges[1:])))
 
 
-def on_device(predictor: Predictor, device: torch.device) -> Predictor:
-    """A predictor that takes inputs from wherever they are, and answers there."""
-    return lambda x: predictor(x.to(device)).to(x.device)
-
-
 def evaluate(
     learner: Learner, tasks: Tasks, episodes: int | None = None, *, seed: int = 0, split: Split = "test"
 ) -> Score:
@@ -89,9 +84,7 @@ def measure(learner: Learner, tasks: Tasks, episodes: int, seed: int, split: Spl
         with progress("Testing" if split == "test" else "Validating", len(mine)) as advance:
             for start in range(0, len(mine), tasks.at_once):
                 rng = TaskRandom(mine[start : start + tasks.at_once], split=split, seed=seed)
-                episode = tasks.sample(rng)
-                support = episode.support(on_device(learner.prior, device)).to(device)
-                for name, each in tasks.measure(episode, support, on_device(learner(support), device)).items():
+                for name, each in tasks.batch_figures(learner, rng).items():
                     columns[name] += each.tolist()
                 advance(len(rng))
     finally:

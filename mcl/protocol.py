@@ -10,7 +10,7 @@ Every tensor has a leading task axis.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from math import prod
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, Self
@@ -30,6 +30,11 @@ Predictor = Callable[[Tensor], Tensor]
 """Inputs [tasks, examples, ...] -> outputs [tasks, examples, outputs]."""
 
 Kind = Literal["classes", "values", "actions"]
+
+
+def on_device(predictor: Predictor, device: torch.device) -> Predictor:
+    """A predictor that takes inputs from wherever they are, and answers there."""
+    return lambda x: predictor(x.to(device)).to(x.device)
 
 
 @dataclass(frozen=True)
@@ -160,6 +165,24 @@ class Tasks(Configurable, ABC):
 
         In those, NaN means not reported. That counts as 0, and a figure that no task reports is dropped.
         """
+
+    def batch_losses(self, learner: "Learner", rng: TaskRandom, recipe: Recipe) -> Iterator[Tensor]:
+        """Gather a training batch, and give the losses [tasks] of each update on it, at the weights of the moment."""
+        device, episode = learner.device, self.sample(rng)
+        support = episode.support(on_device(learner.prior, device)).to(device)
+        predictor = learner(support)
+        query = episode.query(on_device(predictor, device)).to(device)
+        for update in range(recipe.epochs * recipe.minibatches):
+            if update:
+                predictor = learner(support)
+            part = query.part(update % recipe.minibatches, recipe.minibatches)
+            yield self.objective(predictor(part.x), part)
+
+    def batch_figures(self, learner: "Learner", rng: TaskRandom) -> dict[str, Tensor]:
+        """Gather one validation or test batch, and `measure` it."""
+        device, episode = learner.device, self.sample(rng)
+        support = episode.support(on_device(learner.prior, device)).to(device)
+        return self.measure(episode, support, on_device(learner(support), device))
 
     def distinct(self, split: Split) -> int | None:
         """How many independent tasks the split's episodes cycle through, if they do repeat."""
