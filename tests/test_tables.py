@@ -11,7 +11,8 @@ import pytest
 import torch
 
 import mcl
-from mcl_tasks import Regressor, Table, load, tables
+from mcl_tasks import Regressor, Table, load
+from mcl_tasks.inputs.tables import reading as tables
 from mcl_tasks.inputs.tables.reading import Sheet
 
 CLEAN = "id,t,y\na,0,1.5\na,2,1234.5\nb,-1,3\n"
