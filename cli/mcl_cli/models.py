@@ -142,3 +142,6 @@ def export(model: Model, out: Annotated[Path, Option(help="The .onnx file to wri
 
         Classifier.load(model, device="cpu").export(out)
     print(f"Wrote {out}")
+
+
+COMMANDS = (adapt, predict, export)
