@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from copy import deepcopy
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import TYPE_CHECKING, Self
 
 import torch
@@ -21,6 +21,11 @@ class Encoder(nn.Module):
     if TYPE_CHECKING:
 
         def __call__(self, x: Tensor, scope: Scope) -> Tensor: ...
+
+
+def device_of(module: nn.Module) -> torch.device:
+    """Where a module's inputs must be. A user's own module may be anywhere."""
+    return next(chain(module.parameters(), module.buffers()), torch.empty(0)).device
 
 
 class Dense(nn.Linear):

@@ -5,7 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mcl.encoders.base import Encoder
-from mcl.encoders.layers import ConvNorm, halve, halve_and_rectify, per_image
+from mcl.encoders.layers import ConvNorm, halve_and_rectify
+from mcl.encoders.plain import halve, per_image
 from mcl.encoders.scope import Scope
 
 

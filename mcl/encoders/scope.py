@@ -1,6 +1,7 @@
 """What the passes over one batch of episodes share: dropout masks and normalisation statistics."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal
 
 import torch
@@ -25,6 +26,16 @@ class Scope:
     shared_mask: bool = True
     masks: dict[nn.Module, Tensor] = field(default_factory=dict)
     statistics: dict[nn.Module, tuple[Tensor, Tensor]] = field(default_factory=dict)
+    real: Tensor | None = None
+    """Which examples of this pass are no padding: [tasks, examples]. None means all."""
+
+    def over(self, mask: Tensor) -> "Scope":
+        """This scope for a pass over padded examples, so that only the real ones make the statistics."""
+        return replace(self, real=mask)
+
+    @cached_property
+    def padded(self) -> bool:
+        return self.real is not None and not self.real.all()
 
     def drop(self, site: nn.Module, x: Tensor) -> Tensor:
         """Meta-level dropout (L2AE-D, section 3.4) on x [tasks, examples, ...].

@@ -7,7 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from mcl.encoders.layers import ConvNorm, halve
+from mcl.encoders.layers import ConvNorm
+from mcl.encoders.plain import halve
 from mcl.encoders.scope import Scope
 from mcl.learners.base import HeadLearner
 from mcl.protocol import Examples, Predictor

@@ -1,0 +1,49 @@
+"""Quicker ways to the results of `plain`. Each falls back on it wherever it would not be quicker.
+
+No reader of the methods needs this package. MCL_PLAIN_KERNELS=1 in the environment turns all of it off.
+"""
+
+import torch
+from torch import Tensor
+
+from mcl.encoders import plain
+from mcl.encoders.fast import pooling, winograd
+from mcl.encoders.fast.first_layer import output_statistics
+from mcl.hardware import on_cpu
+
+CACHE = 2**20
+
+
+def halve_and_rectify(maps: Tensor) -> Tensor:
+    even = maps.shape[2] % 2 == maps.shape[3] % 2 == 0
+    return (pooling if even and on_cpu(maps) else plain).halve_and_rectify(maps)
+
+
+def convolve(maps: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    # On thinner or smaller maps, Winograd's transforms cost more in memory traffic than they save in products.
+    large = maps.shape[-1] >= 64 and maps.shape[-2:].numel() >= 7 * 64
+    if weight.shape[2:] == (3, 3) and large and on_cpu(maps) and not torch.is_autocast_enabled("cpu"):
+        result = winograd.convolve(maps.flatten(0, 1), weight, bias)
+        return result.view(*maps.shape[:2], *result.shape[1:])
+    return plain.convolve(maps, weight, bias)
+
+
+def convolve_and_pool(maps: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """A few images at a time, so that the large maps never leave the cache."""
+    groups = zip(maps.split(1), weight, bias, strict=True) if weight.dim() == 5 else [(maps, weight, bias)]
+    parts = [
+        halve_and_rectify(convolve(part, kernel, shift))
+        for images, kernel, shift in groups
+        for part in _in_cache(images, len(kernel))
+    ]
+    return torch.cat(parts, 1).view(*maps.shape[:2], *parts[0].shape[2:])
+
+
+def statistics(maps: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    return output_statistics(maps, weight) if maps.shape[-1] <= 3 else plain.moments(convolve(maps, weight).to(weight))
+
+
+def _in_cache(maps: Tensor, channels: int) -> tuple[Tensor, ...]:
+    """The examples in parts that, at this many channels, stay in a CPU's cache. A GPU takes them whole."""
+    each = len(maps) * maps.shape[2] * maps.shape[3] * channels
+    return maps.split(max(1, CACHE // each), 1) if on_cpu(maps) else (maps,)
