@@ -133,6 +133,8 @@ def embeddings(tasks: Images, learner: Learner) -> Analysis:
         raise UserError(
             "This analysis needs L2AE's aggregation. Give an l2ae or l2ae-d run, or one with pooling = l2ae."
         )
+    if pool.shots != tasks.shots:
+        raise UserError(f"This analysis shows the {pool.shots} shots that the run was trained with. Leave --shots out.")
     if not find_spec("sklearn"):
         raise UserError("t-SNE needs scikit-learn. Run: pip install scikit-learn")
     from sklearn.manifold import TSNE
@@ -150,7 +152,7 @@ def embeddings(tasks: Images, learner: Learner) -> Analysis:
     }
     points = torch.cat(list(groups.values()), 1)[0]
     places = TSNE(perplexity=min(15, len(points) // 4), random_state=0).fit_transform(points.numpy())
-    weights = pool.attend(pool.stacks(support, members), scope)[0].mean(1)
+    weights = pool.weigh(support, members, scope)[1][0, :, 0].mean(1)
     picture = Figure(figsize=(11, 5), layout="constrained")
     left, right = picture.subfigures(1, 2, squeeze=False)[0]
     axes = left.subplots()
