@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from mcl import Examples, Given, TaskRandom
+from mcl import Encoder, Examples, Given, Spec, TaskRandom
 from mcl_tasks.inputs.cache import Rows
 
 
@@ -16,6 +16,10 @@ def cross_entropy(logits: Tensor, examples: Examples) -> Tensor:
 
 def accuracy(logits: Tensor, examples: Examples) -> Tensor:
     return examples.mean(examples.y.gather(-1, logits.max(-1, keepdim=True).indices)[..., 0])
+
+
+def class_spec(encoder: Callable[[int], Encoder], features: tuple[int, ...], ways: int, shots: int) -> Spec:
+    return Spec(kind="classes", encoder=encoder, features=features, outputs=ways, loss=cross_entropy, shots=shots)
 
 
 def draw_rows(rows: Rows, rng: TaskRandom, ways: int, each: int) -> Tensor:
@@ -30,7 +34,8 @@ def episode(chosen: Tensor, shots: int, take: Callable[[Tensor], Tensor]) -> Giv
     def examples(rows: Tensor) -> Examples:
         tasks, ways, each = rows.shape
         x = take(rows.flatten()).unflatten(0, (tasks, ways * each))
-        return Examples.unpadded(x, torch.eye(ways, device=x.device).repeat_interleave(each, 0).expand(tasks, -1, -1))
+        y = torch.eye(ways, device=x.device).repeat_interleave(each, 0).expand(tasks, -1, -1)
+        return Examples(x, y, y.new_ones(y.shape[:2], dtype=torch.bool))
 
     # The support is copied last, so it is still in the processor's cache when the learner reads it.
     return Given(asked=examples(chosen[..., shots:]), known=examples(chosen[..., :shots]))

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from mcl import Learner, TaskRandom
 from mcl_tasks.classification.episodes import draw_rows, episode
 from mcl_tasks.classification.tasks import Images
-from mcl_tasks.inputs.images.reading import Pixels
+from mcl_tasks.inputs.images.preprocessing import Pixels
 from mcl_tasks.plotting import literal, panels
 
 
@@ -19,7 +19,8 @@ def show(axes: Axes, pixels: Pixels, frame: str | None = None) -> None:
 
 @torch.no_grad()
 def image_plots(tasks: Images, learner: Learner) -> dict[str, Figure]:
-    rows, take = tasks.prepared(learner, "test").table("test")
+    tasks = tasks.prepared(learner, "test")
+    rows, take = tasks.table("test")
     chosen = draw_rows(rows, TaskRandom(range(1), split="test"), tasks.ways, tasks.shots + tasks.queries)
     given = episode(chosen, tasks.shots, take)
     guesses = learner(given.known.to(learner.device))(given.asked.x.to(learner.device)).argmax(-1).view(tasks.ways, -1)

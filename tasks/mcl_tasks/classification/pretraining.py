@@ -11,6 +11,7 @@ from torch import Tensor
 from mcl import Examples, Given, Recipe, Spec, TaskRandom
 from mcl.distributed import world_size
 from mcl.settings import Count, Natural
+from mcl_tasks.classification.episodes import class_spec
 from mcl_tasks.classification.tasks import Images
 
 
@@ -27,7 +28,8 @@ class Pretraining(Images):
 
     @cached_property
     def spec(self) -> Spec:
-        return self.spec_for(len(self.source.counts("train", self.class_names["train"])), self.shots)
+        classes = len(self.source.counts("train", self.class_names["train"]))
+        return class_spec(self.network.encoder, self.network.features, classes, self.shots)
 
     @property
     def recipe(self) -> Recipe:

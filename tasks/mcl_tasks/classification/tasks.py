@@ -10,29 +10,31 @@ from typing import Annotated
 
 import torch
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
 
 from mcl import Examples, Given, HeadLearner, Learner, Recipe, Scope, Spec, TaskRandom, Tasks, UserError
 from mcl.distributed import world_size
 from mcl.encoders.layers import ConvNorm
-from mcl.learners.metric import Cosine, ProtoNet, cosines
+from mcl.learners.l2ae import L2AE
+from mcl.learners.metric import Cosine, ProtoNet, closeness, cosines
 from mcl.protocol import Predictor
 from mcl.random import SPLITS, Split
 from mcl.runs import Run
 from mcl.sets import set_means
-from mcl.settings import Count
+from mcl.settings import Count, Natural, setting_names
 from mcl_tasks.classification.datasets.catalogue import DATA_SETS
 from mcl_tasks.classification.datasets.layouts import Classes
-from mcl_tasks.classification.datasets.source import Source, images_at_once
-from mcl_tasks.classification.episodes import EmbeddedOnce, accuracy, draw_rows, episode
+from mcl_tasks.classification.datasets.source import Source
+from mcl_tasks.classification.episodes import EmbeddedOnce, accuracy, class_spec, draw_rows, episode
 from mcl_tasks.inputs.cache import Rows
 from mcl_tasks.inputs.images.backbones import Backbone
-from mcl_tasks.inputs.images.encoder import ImageEncoder
-from mcl_tasks.inputs.images.reading import Pixels, Preprocessing
+from mcl_tasks.inputs.images.encoder import Features, ImageEncoder
+from mcl_tasks.inputs.images.hub import HubModel
+from mcl_tasks.inputs.images.preprocessing import Pixels, Preprocessing
 
 
 @dataclass(eq=False, repr=False)
-class Images(Backbone, Tasks):
+class Images(Tasks):
     """Episodes from a named data set, or from a folder with one subfolder per class."""
 
     name = "images"
@@ -47,29 +49,42 @@ class Images(Backbone, Tasks):
     data_dir: Path | None = None
     classes: Classes | None = None
     """Each split's class names. None takes the data set's own."""
+    backbone: str | Path | nn.Module = "conv4"
+    """A built-in name, a run to start from, a hub model, a model folder, or a module of one's own."""
+    grid: Natural = 1
+    """Feature maps are averaged down to this side; 0 leaves them as they are."""
+    freeze: bool = False
+    """Leave the backbone as it is, and cache its features. A hub model is always frozen."""
+    whiten: bool = False
+    """Whiten frozen features by the training classes' within-class covariance."""
+    mixed_precision: bool = True
+    """Use bf16 for training and frozen backbones, where the hardware has it."""
+    # These are found out on creation, and stored so that a run means the same everywhere.
+    weights_from: Path | None = None
+    hub: HubModel | None = None
+    preprocessing: Preprocessing | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        names = setting_names(Backbone)
+        framed = self.source.data_set.preprocessing if self.dataset in DATA_SETS else None
+        self.network = Backbone(**{name: getattr(self, name) for name in names}, framed=framed)
+        for name in names:
+            setattr(self, name, getattr(self.network, name))
+        self.preprocess = self.network.preprocess
         if not self.classes:
             self.classes = self.source.split(self.ways)
             self.dataset = str(self.dataset if self.dataset in DATA_SETS else self.source.root)
             self.data_dir = self.data_dir and self.data_dir.resolve()
         self.class_names = self.classes
         self._check_split()
-        self._embedded = self._with_baseline = self._head_convolves = False
-        self._rows: dict[tuple[Split, str], Rows] = {}
+        self._rows: dict[tuple[Split, Preprocessing, str], Rows] = {}
         self._prepared: dict[Split, tuple[Rows, Callable[[Tensor], Tensor]]] = {}
+        self._at_once = self.preprocess.at_once
 
     @cached_property
     def source(self) -> Source:
         return Source(str(self.dataset), self.data_dir)
-
-    @property
-    def usual_preprocessing(self) -> Preprocessing:
-        if self.dataset not in DATA_SETS:
-            return super().usual_preprocessing
-        # The named data sets come framed already, so a hub model sees all of each image.
-        return Preprocessing(224) if self.hub else self.source.data_set.preprocessing
 
     def _check_split(self) -> None:
         counts = Counter(name for split in SPLITS for name in self.class_names.get(split, []))
@@ -85,7 +100,7 @@ class Images(Backbone, Tasks):
 
     @cached_property
     def spec(self) -> Spec:
-        return self.spec_for(self.ways, self.shots)
+        return class_spec(self.network.encoder, self.network.features, self.ways, self.shots)
 
     @property
     def recipe(self) -> Recipe:
@@ -95,19 +110,16 @@ class Images(Backbone, Tasks):
 
     @property
     def at_once(self) -> int:
-        images = self.ways * (self.shots + self.queries)
-        # A head that convolves pairs or stacks of features takes far more memory, as any head for maps may.
-        numbers = 2**21 if self._head_convolves or len(self.spec.features) > 1 else 2**25
-        return max(1, (numbers // self.spec.width if self._embedded else images_at_once(self.preprocess)) // images)
+        return max(1, self._at_once // (self.ways * (self.shots + self.queries)))
 
     def rows(self, split: Split, frozen: ImageEncoder | None = None, device: str | torch.device = "cpu") -> Rows:
         """A split's pixels, or its features under a frozen encoder."""
         identity = frozen.identity(torch.device(device)) if frozen else "pixels"
-        if (split, identity) not in self._rows:
+        if (split, self.preprocess, identity) not in self._rows:
             embed = _embedder(frozen, torch.device(device)) if frozen else None
             rows = self.source.rows(split, self.class_names[split], self.preprocess, embed, identity)
-            self._rows[split, identity] = rows
-        return self._rows[split, identity]
+            self._rows[split, self.preprocess, identity] = rows
+        return self._rows[split, self.preprocess, identity]
 
     def pictures(self, split: Split, rows: list[int]) -> list[Pixels]:
         return self.source.pictures(split, self.class_names[split], self.preprocess, rows)
@@ -127,28 +139,34 @@ class Images(Backbone, Tasks):
                 f"{self.queries} queries need {needed}. Add images, or lower --shots or --queries."
             )
 
+    def initialise(self, learner: Learner) -> None:
+        encoder = _encoder(learner)
+        if encoder.whitening is not None:
+            rows = self.prepared(learner, "train").rows("train", encoder, learner.device)
+            encoder.fit_whitening(rows.values, rows.labels)
+
     def prepared(self, learner: Learner, split: Split) -> "Images":
-        """Episodes of features wherever an image's features do not depend on its episode; else of pixels."""
+        """Episodes of features wherever an image's features do not depend on its episode; else of pixels.
+
+        Pictures are preprocessed as the learner's were, whatever these tasks would give a new learner.
+        """
         for each in SPLITS if split == "train" else (split,):
             self.check_sizes(each)
-        encoder, device = learner.encoder, learner.device
-        assert isinstance(encoder, ImageEncoder)
-        rows = self.rows(split, encoder if self.freeze else None, device)
-        if self.whiten and split == "train":
+        encoder, device, view = _encoder(learner), learner.device, copy(self)
+        view.preprocess = encoder.preprocess
+        rows = view.rows(split, encoder if encoder.frozen else None, device)
+        if encoder.whitening is not None and split == "train":
             encoder.fit_whitening(rows.values, rows.labels)
         if device.type == "cuda" and rows.values.nbytes < torch.cuda.mem_get_info(device)[0] // 4:
             rows = replace(rows, values=rows.values.to(device))
-        take = _selector(rows.values)
-        if not (self.freeze or split == "train") and learner.norm == "frozen" and isinstance(learner, HeadLearner):
-            features = torch.empty(len(rows.values), *self.spec.features, device=device)
-            take = EmbeddedOnce(rows.values, _embedder(encoder, device), features, images_at_once(self.preprocess))
-        view = copy(self)
+        take, view._at_once = _selector(rows.values), view.preprocess.at_once
+        once = not encoder.frozen and split != "train" and learner.norm == "frozen" and isinstance(learner, HeadLearner)
+        if once:
+            features = torch.empty(len(rows.values), *learner.spec.features, device=device)
+            take = EmbeddedOnce(rows.values, _embedder(encoder, device), features, view.preprocess.at_once)
+        if once or encoder.frozen:
+            take, view._at_once = _as_features(take), _features_at_once(learner)
         view._prepared = {split: (rows, take)}
-        view._embedded = self.freeze or isinstance(take, EmbeddedOnce)
-        head = set(learner.modules()) - set(encoder.modules())
-        view._head_convolves = any(isinstance(module, ConvNorm) for module in head)
-        # The plain baselines need none beside them.
-        view._with_baseline = view._embedded and not isinstance(learner, Cosine | ProtoNet)
         return view
 
     def table(self, split: Split) -> tuple[Rows, Callable[[Tensor], Tensor]]:
@@ -159,13 +177,22 @@ class Images(Backbone, Tasks):
         rows, take = self.table(rng.split)
         return episode(draw_rows(rows, rng, self.ways, self.shots + self.queries), self.shots, take)
 
-    def measure(self, episode: Given, support: Examples, predictor: Predictor) -> dict[str, Tensor]:
-        query = episode.asked
-        figures = {"accuracy": accuracy(predictor(query.x), query)}
-        if self._with_baseline:
-            prototypes = set_means(episode.known.x.flatten(2), episode.known.members)
-            figures["cosine"] = accuracy(cosines(query.x.flatten(2), prototypes), query)
+    def batch_figures(self, learner: Learner, rng: TaskRandom) -> dict[str, Tensor]:
+        """Beside a head stand the plain ones, on the same features and episodes."""
+        if not isinstance(learner, HeadLearner) or isinstance(learner, Cosine | ProtoNet):
+            return super().batch_figures(learner, rng)
+        given, scope = self.sample(rng), learner.scope()
+        known, asked = (_embedded(learner, part, scope) for part in (given.known, given.asked))
+        figures = self.measure(Given(known, asked), known, learner(known))
+        support, queries = (part.x.as_subclass(Tensor).flatten(2) for part in (known, asked))
+        prototypes = set_means(support, known.members)
+        figures["cosine"] = accuracy(cosines(queries, prototypes), asked)
+        if isinstance(learner, L2AE):
+            figures["mean pooling"] = accuracy(closeness(queries, prototypes), asked)
         return figures
+
+    def measure(self, episode: Given, support: Examples, predictor: Predictor) -> dict[str, Tensor]:
+        return {"accuracy": accuracy(predictor(episode.asked.x), episode.asked)}
 
     def notes(self) -> list[str]:
         lacks = [self.source.shortfall(split, self.class_names[split]) for split in SPLITS]
@@ -181,6 +208,30 @@ class Images(Backbone, Tasks):
                 "so the result is not comparable with backbones trained from scratch."
             )
         return notes
+
+
+def _encoder(learner: Learner) -> ImageEncoder:
+    if not isinstance(learner.encoder, ImageEncoder):
+        raise UserError("This learner was built for other inputs than images. Build it from these tasks' spec.")
+    return learner.encoder
+
+
+def _embedded(learner: Learner, examples: Examples, scope: Scope) -> Examples:
+    examples = examples.to(learner.device)
+    if isinstance(examples.x, Features):
+        return examples
+    return replace(examples, x=_encoder(learner).embed(examples.x, scope).as_subclass(Features))
+
+
+def _features_at_once(learner: Learner) -> int:
+    """A head that convolves pairs or stacks of features takes far more memory, as any head for maps may."""
+    head = set(learner.modules()) - set(learner.encoder.modules())
+    heavy = len(learner.spec.features) > 1 or any(isinstance(module, ConvNorm) for module in head)
+    return (2**21 if heavy else 2**25) // learner.spec.width
+
+
+def _as_features(take: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    return lambda rows: take(rows).as_subclass(Features)
 
 
 def _selector(values: Tensor) -> Callable[[Tensor], Tensor]:

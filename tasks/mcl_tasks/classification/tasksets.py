@@ -1,7 +1,7 @@
 """learn2learn's task sets as a task family."""
 
 from dataclasses import KW_ONLY, dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -9,10 +9,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mcl import Examples, Given, Scope, Spec, TaskRandom, Tasks, UserError
-from mcl.encoders.base import Folded
+from mcl.encoders.base import Folded, device_of
 from mcl.protocol import Predictor
 from mcl.settings import Count
-from mcl_tasks.classification.episodes import accuracy, cross_entropy
+from mcl_tasks.classification.episodes import accuracy, class_spec
 
 
 @dataclass(eq=False, repr=False)
@@ -34,14 +34,10 @@ class TaskSets(Tasks):
     @cached_property
     def spec(self) -> Spec:
         support = self.sample(TaskRandom(range(1), split="train")).known
-        return Spec(
-            kind="classes",
-            encoder=lambda extra: Folded(self.encoder),
-            features=(Folded(self.encoder)(support.x, Scope())[0, 0].numel(),),
-            outputs=support.y.shape[-1],
-            loss=cross_entropy,
-            shots=self.shots,
-        )
+        encoder = Folded(self.encoder)
+        with torch.no_grad():
+            width = encoder(support.x.to(device_of(encoder)), Scope())[0, 0].numel()
+        return class_spec(partial(_folded, self.encoder), (width,), support.y.shape[-1], self.shots)
 
     def sample(self, rng: TaskRandom) -> Given:
         tasks = rng.each(lambda _: self._by_shot(*getattr(self, rng.split).sample()))
@@ -61,3 +57,7 @@ class TaskSets(Tasks):
 
     def measure(self, episode: Given, support: Examples, predictor: Predictor) -> dict[str, Tensor]:
         return {"accuracy": accuracy(predictor(episode.asked.x), episode.asked)}
+
+
+def _folded(module: nn.Module, extra_inputs: int) -> Folded:
+    return Folded(module)

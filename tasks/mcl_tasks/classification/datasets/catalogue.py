@@ -15,7 +15,7 @@ from mcl_tasks.classification.datasets.downloads import download
 from mcl_tasks.classification.datasets.layouts import Classes, Layout
 from mcl_tasks.classification.datasets.shapes import shapes
 from mcl_tasks.inputs.cache import cache_folder
-from mcl_tasks.inputs.images.reading import Preprocessing
+from mcl_tasks.inputs.images.preprocessing import Preprocessing
 
 Reader = Callable[[Path], Layout | None]
 

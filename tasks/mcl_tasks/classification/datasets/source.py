@@ -19,12 +19,11 @@ from mcl.random import Split
 from mcl_tasks.classification.datasets.catalogue import DATA_SETS, data_set, divide
 from mcl_tasks.classification.datasets.layouts import Classes, Entry, Layout
 from mcl_tasks.inputs.cache import Rows, cached, fingerprint
-from mcl_tasks.inputs.images.reading import Pixels, Preprocessing
+from mcl_tasks.inputs.images.preprocessing import Pixels, Preprocessing
 
 
 def images_at_once(preprocessing: Preprocessing) -> int:
-    """A batch whose first feature maps stay near the size of a CPU's cache."""
-    return max(8, 2**16 // preprocessing.size**2)
+    return preprocessing.at_once
 
 
 @dataclass
@@ -87,7 +86,7 @@ class Source:
 
         def produce() -> Iterator[tuple[str, NDArray[Any]]]:
             entries = self._entries(split, classes)
-            size = images_at_once(preprocessing)
+            size = preprocessing.at_once
             title = f"{'Embedding' if embed else 'Decoding'} {split} images"
             with progress(title, len(entries)) as advance, ThreadPoolExecutor(torch.get_num_threads()) as pool:
                 for start in range(0, len(entries), size):

@@ -8,10 +8,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mcl import Encoder, Scope
-from mcl.encoders.layers import per_image
+from mcl.encoders.plain import per_image
 from mcl.hardware import has_fast_bf16
 from mcl.sets import set_means
 from mcl_tasks.inputs.images.hub import IMAGENET_MEAN, IMAGENET_STD, HubEncoder
+from mcl_tasks.inputs.images.preprocessing import Preprocessing
 
 
 class ChannelsFirst(nn.Module):
@@ -26,15 +27,21 @@ class ChannelsFirst(nn.Module):
         return features.movedim(1, -1)
 
 
+class Features(Tensor):
+    """Marks what `ImageEncoder.embed` made earlier, so that an image is embedded once: `x.as_subclass(Features)`."""
+
+
 class ImageEncoder(Encoder):
-    """Takes pixels (uint8), or what `embed` made of them earlier (floats), so that an image is embedded once."""
+    """Two stages: `embed` runs the backbone on pixels, and `refine` does the little that follows."""
 
     whitening: Tensor | None
 
-    def __init__(self, backbone: Encoder, *, grid: int | None, frozen: bool, whiten: int, bf16: bool) -> None:
+    def __init__(
+        self, backbone: Encoder, preprocess: Preprocessing, *, grid: int, frozen: bool, whiten: int, bf16: bool
+    ) -> None:
         """`grid` pools feature maps to that side. `whiten` is the count of features to whiten, or 0."""
         super().__init__()
-        self.backbone, self.grid, self.frozen, self.bf16 = backbone, grid, frozen, bf16
+        self.backbone, self.preprocess, self.grid, self.frozen, self.bf16 = backbone, preprocess, grid, frozen, bf16
         if frozen:
             backbone.requires_grad_(False).eval()
         hub = backbone.model if isinstance(backbone, HubEncoder) else None
@@ -51,10 +58,11 @@ class ImageEncoder(Encoder):
         model = getattr(self.backbone, "model", self.backbone)
         digest = sha256(repr((model, self.grid, self.bf16 and has_fast_bf16(device))).encode())
         for tensor in self.backbone.state_dict().values():
-            digest.update(tensor.cpu().numpy().tobytes())
+            digest.update(tensor.cpu().flatten().view(torch.uint8).numpy().tobytes())
         return digest.hexdigest()
 
     def embed(self, pixels: Tensor, scope: Scope) -> Tensor:
+        """8-bit pixels [tasks, examples, height, width, channels], as `preprocess` gives them -> features."""
         images = pixels / 255
         if pixels.shape[-1] == 3:
             images = (images - images.new_tensor(self.mean)) / images.new_tensor(self.std)
@@ -62,11 +70,15 @@ class ImageEncoder(Encoder):
         with torch.autocast(pixels.device.type, torch.bfloat16, enabled=bf16):
             features = self.backbone(images, Scope() if self.frozen else scope).float()
         if self.grid and features.dim() == 5:
-            features = per_image(lambda maps: F.adaptive_avg_pool2d(maps, self.grid or 1), features)
+            features = per_image(lambda maps: F.adaptive_avg_pool2d(maps, self.grid), features)
         return features
 
     def forward(self, x: Tensor, scope: Scope) -> Tensor:
-        features = self.embed(x, scope) if x.dtype == torch.uint8 else x
+        if x.dtype != torch.uint8:
+            x = x.as_subclass(Features)
+        return self.refine(x.as_subclass(Tensor) if isinstance(x, Features) else self.embed(x, scope), scope)
+
+    def refine(self, features: Tensor, scope: Scope) -> Tensor:
         if self.whitening is not None:
             features = (features.flatten(2) @ self.whitening).view(features.shape)
         return scope.drop(self, features) if self.frozen else features

@@ -1,29 +1,43 @@
 """The one image reader, for training and prediction alike."""
 
 import io
+import os
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pillow_heif
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL.TiffImagePlugin import BITSPERSAMPLE, PLANAR_CONFIGURATION, TiffImageFile
+from torch import Tensor
 
 from mcl import UserError
-from mcl.settings import Count
+from mcl_tasks.inputs.images import levels
+from mcl_tasks.inputs.images.preprocessing import Pixels as Pixels
+from mcl_tasks.inputs.images.preprocessing import Preprocessing as Preprocessing
 
 pillow_heif.register_heif_opener()
 
-Picture = str | Path | bytes | Image.Image | NDArray[Any]
-Pixels = NDArray[np.uint8]
+Picture = str | Path | bytes | Image.Image | NDArray[Any] | Tensor
 
 MOST_PIXELS = 150_000_000
 SUFFIXES = frozenset(
     ".avif .bmp .gif .heic .heif .jfif .jp2 .jpe .jpeg .jpg .pbm .pgm .png .ppm .tif .tiff .webp".split()  # noqa: SIM905
 )
+# What sets each EXIF orientation upright.
+UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 def visible(folder: Path) -> list[Path]:
@@ -38,7 +52,12 @@ def visible(folder: Path) -> list[Path]:
 def image_files(folder: Path, *, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
     """The image files in a folder and below it. Links are followed, but not in circles."""
     above |= {folder.resolve()}
-    for path in visible(folder):
+    try:
+        paths = visible(folder)
+    except PermissionError:
+        warnings.warn(f"Passed over {folder}, which you may not read.", stacklevel=2)
+        return
+    for path in paths:
         if path.is_dir():
             if path.resolve() not in above:
                 yield from image_files(path, above=above)
@@ -48,65 +67,88 @@ def image_files(folder: Path, *, above: frozenset[Path] = frozenset()) -> Iterat
 
 def read_image(picture: Picture) -> Image.Image:
     """The picture as a viewer shows it: upright, 8-bit RGB, on white where it is transparent."""
-    name = picture if isinstance(picture, str | Path) else "An image"
+    name = picture if isinstance(picture, str | os.PathLike) else f"A picture ({type(picture).__name__})"
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Pillow remarks on odd metadata, and on sizes that are checked below.
-            if isinstance(picture, np.ndarray):
-                return _as_shown(_from_array(picture))
-            if isinstance(picture, Image.Image):
-                return _as_shown(picture)
-            with Image.open(io.BytesIO(picture) if isinstance(picture, bytes) else picture) as image:
-                return _as_shown(image)
+        if isinstance(picture, np.ndarray | Tensor):
+            return _as_shown(levels.of_array(picture))
+        if isinstance(picture, Image.Image):
+            return _as_shown(picture)
+        if isinstance(picture, str | os.PathLike):
+            with Path(picture).open("rb") as file:
+                return _decoded(file)
+        if isinstance(picture, bytes) or hasattr(picture, "read"):
+            return _decoded(io.BytesIO(picture if isinstance(picture, bytes) else picture.read()))
+        raise ValueError("expected a path, a file's bytes, a PIL image, an array or a tensor")
     except UnidentifiedImageError:
         raise UserError(f"{name} is not an image, whatever its name says. Replace or remove it.") from None
-    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError) as error:
-        raise UserError(f"{name} cannot be read: {error}. Replace or remove it.") from None
+    except Exception as error:  # Decoding damaged bytes can raise nearly anything.
+        reason = getattr(error, "strerror", None) or error
+        raise UserError(f"{name} cannot be read: {reason}. Replace or remove it.") from None
 
 
-def _from_array(array: NDArray[Any]) -> Image.Image:
-    if array.ndim == 3 and array.shape[2] == 1:
-        array = array[..., 0]
-    if not (array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (3, 4))):
-        raise ValueError(f"expected [height, width] or [height, width, 1, 3 or 4], but its shape is {array.shape}")
-    full = {"f": 1, "b": 1}.get(array.dtype.kind, 65535 if array.dtype.str.endswith("u2") else 255)
-    if not 0 <= array.min() <= array.max() <= full:
-        raise ValueError(f"{array.dtype} pixels must lie in 0 to {full}, but span {array.min()} to {array.max()}")
-    return Image.fromarray(array if array.dtype == np.uint8 else np.round(array * (255 / full)).astype(np.uint8))
+def _decoded(file: io.BufferedIOBase) -> Image.Image:
+    try:
+        image = Image.open(file)
+        if not _misread(image):
+            return _as_shown(image)
+    except Exception:
+        # Pillow gives up on a PNG for its metadata, and on a TIFF for its type of number.
+        file.seek(0)
+        start = file.read(8)
+        if start.startswith(b"\x89PNG"):
+            return _as_shown(Image.open(io.BytesIO(start + b"".join(_picture_chunks(file)))))
+        if not start.startswith((b"II", b"MM")):
+            raise
+    file.seek(0)
+    return _as_shown(_tiff(file))
+
+
+def _misread(image: Image.Image) -> bool:
+    """Pillow scrambles deep TIFFs, without a word, if they are raw colour planes, or big-endian and compressed."""
+    if not isinstance(image, TiffImageFile):
+        return False
+    if image.use_load_libtiff:
+        return image.tag_v2.prefix == b"MM" and image.mode in ("I", "F")
+    return image.tag_v2.get(PLANAR_CONFIGURATION) == 2 and image.tag_v2.get(BITSPERSAMPLE, [1])[0] > 8
+
+
+def _picture_chunks(file: io.BufferedIOBase) -> Iterator[bytes]:
+    """Those chunks of a PNG that decide what it shows."""
+    while head := file.read(8):
+        rest = file.read(int.from_bytes(head[:4]) + 4)
+        if head[4:] in (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"eXIf", b"IEND"):
+            yield head + rest
+
+
+def _tiff(file: Any) -> Image.Image:
+    import tifffile
+
+    with tifffile.TiffFile(file, name="picture") as tiff:
+        page = tiff.pages.first
+        _check_size(page.imagewidth, page.imagelength)
+        if page.photometric > tifffile.PHOTOMETRIC.RGB or page.samplesperpixel not in levels.CHANNELS:
+            raise ValueError("this TIFF is damaged, or is neither grey nor RGB")
+        values = np.moveaxis(page.asarray(), 0, -1) if page.axes.startswith("S") else page.asarray()
+        image = levels.of_file(values, inverted=page.photometric == tifffile.PHOTOMETRIC.MINISWHITE)
+        image.getexif()[ExifTags.Base.Orientation] = page.tags.valueof(ExifTags.Base.Orientation)
+        return image
+
+
+def _check_size(width: int, height: int) -> None:
+    if width * height > MOST_PIXELS:
+        raise ValueError(f"its {width} x {height} pixels are over the limit of {MOST_PIXELS:,}")
 
 
 def _as_shown(image: Image.Image) -> Image.Image:
-    if image.width * image.height > MOST_PIXELS:
-        raise ValueError(f"its {image.width} x {image.height} pixels are over the limit of {MOST_PIXELS:,}")
-    image = ImageOps.exif_transpose(image)
-    if image.mode.startswith(("I", "F")):
-        # Pillow's own conversion clips these at 255, which turns a 16-bit picture white.
-        values = np.asarray(image)
-        image = _from_array(values.astype(np.uint16) if image.mode == "I" and values.max() > 255 else values)
+    _check_size(*image.size)
+    image.load()
+    turn = None
+    with suppress(Exception):  # Metadata that cannot be parsed leaves the picture as it is stored.
+        turn = UPRIGHT.get(int(image.getexif()[ExifTags.Base.Orientation]))
+    image = levels.of_deep_grey(image) or image
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
-
-
-@dataclass(frozen=True)
-class Preprocessing:
-    size: Count
-    resize: Count | None = None
-    """The shorter side before a centre crop to `size`. None squeezes the whole picture into the square."""
-    ink: bool = False
-    """One channel, inverted, for dark strokes on white."""
-
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        return self.size, self.size, 1 if self.ink else 3
-
-    def __call__(self, image: Image.Image) -> Pixels:
-        if self.ink:
-            image = ImageOps.invert(image.convert("L"))
-        if image.size != (self.size, self.size):
-            box = None
-            if self.resize:
-                half = min(image.size) * min(1, self.size / self.resize) / 2
-                box = (image.width / 2 - half, image.height / 2 - half, image.width / 2 + half, image.height / 2 + half)
-            image = image.resize((self.size, self.size), Image.Resampling.BICUBIC, box)
-        return np.asarray(image).reshape(self.shape)
+        straight = image.convert("LA") if image.mode == "La" else image
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), straight.convert("RGBA"))
+    image = image.convert("RGB") if turn is None else image.convert("RGB").transpose(turn)
+    image.info = {}  # Or a second reading would turn it again.
+    return image
