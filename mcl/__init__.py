@@ -5,7 +5,7 @@ from mcl.encoders.base import MLP, Encoder
 from mcl.encoders.scope import Scope
 from mcl.engine import train
 from mcl.errors import UserError
-from mcl.evaluation import Score, evaluate
+from mcl.evaluation import evaluate
 from mcl.learners import METHODS
 from mcl.learners.base import HeadLearner, Learner
 from mcl.learners.conditioned import CAVIA, Concat, Pooled
@@ -15,9 +15,11 @@ from mcl.learners.mcl import AMCL, MCL
 from mcl.learners.metric import Cosine, Matching, ProtoNet, Relation
 from mcl.learners.ridge import AMCLRidge
 from mcl.learners.whitened import Whitened
-from mcl.protocol import Examples, Given, Spec, Tasks
+from mcl.protocol import Examples, Given, Spec
 from mcl.random import TaskRandom
 from mcl.recipe import Recipe
+from mcl.scores import Score
+from mcl.tasks import Tasks
 
 __all__ = [
     "AMCL", "ANIL", "CAVIA", "L2AE", "L2AED", "MAML", "MCL", "METHODS", "MLP", "AMCLRidge", "Concat", "Cosine",

@@ -1,28 +1,35 @@
 """The one training loop, for every method and domain."""
 
+import logging
 import math
 import time
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from mcl import distributed
+from mcl import distributed, files
+from mcl.designs import is_made_with
 from mcl.errors import DivergedError, UserError
-from mcl.evaluation import measure
+from mcl.evaluation import final_test, measure
 from mcl.hardware import pick_device
 from mcl.learners.base import Learner
 from mcl.optimizers import make_optimizer
-from mcl.progress import console, progress
-from mcl.protocol import Tasks
+from mcl.progress import progress, shown
 from mcl.random import TaskRandom, seeded
 from mcl.recipe import Recipe
+from mcl.results import summarise
 from mcl.runs import Run, State, describe
 from mcl.settings import OWN_OBJECT
+from mcl.tasks import Tasks
 
 CHECKPOINT_SECONDS = 20
+Callback = Callable[[dict[str, float]], object]
+logger = logging.getLogger(__name__)
 
 
 def train(
@@ -34,11 +41,14 @@ def train(
     out: str | Path | None = None,
     resume: bool = False,
     device: str = "auto",
+    callbacks: Iterable[Callback] = (),
+    quiet: bool = False,
 ) -> list[dict[str, float]]:
     """Meta-train, and leave the learner in eval mode with the kept weights: by default, the best on validation.
 
-    `recipe` defaults to the tasks' own, with the learner's seed. `out` is a new run folder or, with
-    `resume`, one to go on in. Returns one row of figures per validation.
+    `recipe` defaults to the tasks' own, with the learner's seed. `out` is a new run folder or, with `resume`,
+    one to go on in; it gets the test's results too. Returns one row of figures per validation. Each callback
+    gets each row as it comes, and stops training by returning False.
     """
     recipe = recipe or replace(tasks.recipe, seed=learner.seed)
     recipe = recipe if steps is None else replace(recipe, steps=steps)
@@ -50,63 +60,72 @@ def train(
     learner.to(pick_device(device))
     distributed.join(learner.device)
     run = Run(out) if out is not None and distributed.rank() == 0 else None
-    with closing(tasks), ExitStack() as stack:
+    with shown(quiet=quiet), closing(tasks), closing(tasks.seen_by(learner)) as seen, ExitStack() as stack:
         if run and not resume:
             run.check_unused()
-        trainer = Trainer(learner, tasks, recipe, run)
+        trainer = Trainer(learner, seen, recipe, run, callbacks)
         if run:
             stack.enter_context(run.held())
             if resume and run.config_file.exists():
-                _check_same(run, learner, tasks, recipe)
+                _check_same(run, learner, seen, recipe)
             else:
-                run.create(describe(learner, tasks, recipe))
-        trainer.restore(distributed.from_first(lambda: _saved_state(run, recipe)))
+                run.create(describe(learner, seen, recipe))
+        trainer.restore(distributed.from_first(lambda: run.load() if run else State()))
         try:
             trainer.run_to_end()
         finally:
             learner.load_state_dict(trainer.state.best or learner.state_dict())
             learner.eval()
+        if out is not None:
+            score = final_test(learner, tasks, recipe)
+            if run:
+                files.write_json(run.results_file, summarise(score, tasks, learner, recipe, run))
     return trainer.state.history
 
 
 def _check_same(run: Run, learner: Learner, tasks: Tasks, recipe: Recipe) -> None:
-    # Files may have moved, so paths are not compared.
-    of_tasks = {
-        name: value for name, value in tasks.settings.items() if not isinstance(getattr(tasks, name), Path | None)
-    }
-    stored = run.config["tasks"] | run.config["learner"] | run.config["recipe"]
-    for name, value in (of_tasks | {"method": learner.method} | learner.settings | recipe.settings).items():
-        if stored.get(name, OWN_OBJECT) not in (value, OWN_OBJECT):
-            raise UserError(
-                f"{run.folder} was started with {name} = {stored[name]!r}, not {value!r}. "
-                "Resume with the same settings, or choose another folder."
-            )
+    def refuse(name: str, stored: object, value: object) -> UserError:
+        return UserError(
+            f"{run.folder} was started with {name} = {stored!r}, not {value!r}. "
+            "Resume with the same settings, or choose another folder."
+        )
 
-
-def _saved_state(run: Run | None, recipe: Recipe) -> State:
-    if run and run.trained:
-        return State(recipe.steps, best=run.best_weights(), history=run.history)
-    return run.load() if run else State()
+    config = run.config
+    # In format 1 a subclass went by its parent's name.
+    classes = type(learner).mro() if config["format"] == 1 else [type(learner)]
+    if not any(is_made_with(config["learner"], cls) for cls in classes if hasattr(cls, "method")):
+        raise refuse("method", config["learner"]["method"], learner.method)
+    for part, owner in (("tasks", tasks), ("learner", learner), ("recipe", recipe)):
+        for name, value in owner.settings.items():
+            stored = config[part].get(name, OWN_OBJECT)
+            # Files may have moved, so paths are not compared.
+            moved = part == "tasks" and isinstance(getattr(owner, name), Path | None)
+            if not (moved or stored == value or OWN_OBJECT in (stored, value)):
+                raise refuse(name, stored, value)
 
 
 class Trainer:
     """Steps, validations and checkpoints. Only the process that writes has a `run`."""
 
-    def __init__(self, learner: Learner, tasks: Tasks, recipe: Recipe, run: Run | None = None) -> None:
+    def __init__(
+        self, learner: Learner, tasks: Tasks, recipe: Recipe, run: Run | None = None, callbacks: Iterable[Callback] = ()
+    ) -> None:
         self.learner, self.tasks, self.recipe, self.run = learner.train(), tasks, recipe, run
+        tasks.initialise(learner)
         self.source = tasks.prepared(learner, "train")
         self.optimizer = make_optimizer(learner, recipe)
         self.weights = [weight for group in self.optimizer.param_groups for weight in group["params"]]
         self.device = learner.device
         self.state = State()
+        self.callbacks, self.stopped = list(callbacks), False
 
     def run_to_end(self) -> None:
         state, recipe = self.state, self.recipe
+        self.saved = time.monotonic()
         if not state.history:
             self.validate({})
-        saved = time.monotonic()
         with progress("Training", recipe.steps, state.step) as advance:
-            while state.step < recipe.steps:
+            while state.step < recipe.steps and not self.stopped:
                 loss = self.step(state.step)
                 state.step += 1
                 due = recipe.validates_after(state.step)
@@ -115,11 +134,10 @@ class Trainer:
                     self.check(loss)
                     if due:
                         self.validate({"loss": loss.item()})
-                    if self.run and (due or time.monotonic() - saved > CHECKPOINT_SECONDS):
-                        self.run.save(self.snapshot())
-                        saved = time.monotonic()
+                    elif time.monotonic() - self.saved > CHECKPOINT_SECONDS:
+                        self.save()
                 advance(1)
-        if self.run:
+        if self.run and state.step == recipe.steps:
             self.run.finish(state)
 
     def step(self, step: int) -> Tensor:
@@ -131,6 +149,9 @@ class Trainer:
         with seeded(int(rng.integers()[0]), self.device):
             for losses in self.source.batch_losses(learner, rng, recipe):
                 loss = self.update(losses.mean() + learner.penalty(), len(rng))
+        if tally := self.source.tally():
+            for share in distributed.gather(tally):
+                self.state.totals.update(share)
         return loss
 
     def update(self, loss: Tensor, tasks: int) -> Tensor:
@@ -162,10 +183,21 @@ class Trainer:
         if self.recipe.keep == "last" or not state.best or sign * score.mean > max(earlier, default=-math.inf):
             state.best = {name: tensor.clone().cpu() for name, tensor in self.learner.state_dict().items()}
         beside = {name: other.mean for name, other in score.beside.items()}
-        state.history.append({"step": state.step, **row, metric: score.mean, "ci95": score.ci95, **beside})
-        console.print(f"Step {state.step}: validation {score}")
-        if self.run and not state.step:
+        totals = {name: state.totals[name] for name in self.source.tally()}
+        state.history.append({"step": state.step, **row, metric: score.mean, "ci95": score.ci95, **beside, **totals})
+        logger.info("Step %d: validation %s", state.step, score)
+        self.save()
+        self.stopped = distributed.from_first(self.call_back)
+
+    def call_back(self) -> bool:
+        """Whether any callback asks to stop. A comparison in NumPy or torch gives a False of its own."""
+        answers = [callback(dict(self.state.history[-1])) for callback in self.callbacks]
+        return any(isinstance(answer, bool | np.bool_ | Tensor) and not answer for answer in answers)
+
+    def save(self) -> None:
+        if self.run:
             self.run.save(self.snapshot())
+        self.saved = time.monotonic()
 
     def snapshot(self) -> State:
         slots = self.optimizer.state_dict()["state"]

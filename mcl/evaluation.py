@@ -1,82 +1,64 @@
-"""Scores, with their intervals."""
+"""Scoring a learner on a split's tasks."""
 
 from collections import defaultdict
 from contextlib import closing
-from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from mcl import distributed
-from mcl.errors import UserError
+from mcl.errors import UserError, check_size
 from mcl.learners.base import Learner
-from mcl.progress import progress
-from mcl.protocol import Tasks
-from mcl.random import Split, TaskRandom
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Score:
-    """A metric's value on each task. `a - b` is the paired difference of two scores on the same tasks."""
-
-    metric: str
-    values: NDArray[np.float64]
-    beside: dict[str, "Score"] = field(default_factory=dict)
-    """Other figures on the same tasks, such as a baseline's."""
-    distinct: int | None = None
-    """If the episodes cycle through this many tasks, the interval is over those, not over the episodes."""
-
-    @property
-    def episodes(self) -> int:
-        return len(self.values)
-
-    @property
-    def _independent(self) -> NDArray[np.float64]:
-        task = np.arange(self.episodes) % (self.distinct or self.episodes)
-        return np.bincount(task, self.values) / np.bincount(task)
-
-    @property
-    def mean(self) -> float:
-        return float(self._independent.mean())
-
-    @property
-    def ci95(self) -> float:
-        """Half the width of the mean's 95% interval, by Student's t. One task gives NaN."""
-        values = self._independent
-        if len(values) < 2:
-            return float("nan")
-        return float(_student_975(len(values) - 1) * values.std(ddof=1) / len(values) ** 0.5)
-
-    def __sub__(self, other: "Score") -> "Score":
-        return Score(self.metric, self.values - other.values, distinct=self.distinct)
-
-    def __repr__(self) -> str:
-        return f"{self.metric} {self.mean:.4g} ± {float(f'{self.ci95:.2g}'):g} (95% interval, {self.episodes} episodes)"
-
-
-def _student_975(freedom: int) -> float:
-    """The 97.5% point of Student's t. With t = sqrt(freedom) tan(a), the density of a is cos(a)^(freedom-1)."""
-    edges = np.linspace(0, min(np.pi / 2, 10 / freedom**0.5), 20_001)
-    mass = np.cumsum(np.cos((edges[1:] + edges[:-1]) / 2) ** (freedom - 1))
-    return float(freedom**0.5 * np.tan(np.interp(0.95 * mass[-1], mass, edges[1:])))
+from mcl.progress import progress, shown
+from mcl.random import SPLITS, Split, TaskRandom
+from mcl.recipe import Recipe
+from mcl.scores import Score
+from mcl.tasks import Tasks
 
 
 def evaluate(
-    learner: Learner, tasks: Tasks, episodes: int | None = None, *, seed: int = 0, split: Split = "test"
+    learner: Learner,
+    tasks: Tasks,
+    episodes: int | None = None,
+    *,
+    seed: int = 0,
+    split: str = "test",
+    quiet: bool = False,
 ) -> Score:
     """Score a learner on unseen tasks. The same `seed` gives every learner the same tasks."""
-    with closing(tasks):
-        return measure(learner, tasks, tasks.recipe.episodes if episodes is None else episodes, seed, split)
+    if split not in SPLITS:
+        tasks, split = tasks.named_split(split), "test"
+    with shown(quiet=quiet), closing(tasks), closing(tasks.seen_by(learner)) as seen:
+        score = measure(learner, seen, tasks.recipe.episodes if episodes is None else episodes, seed, split)
+        return score.on(_tested_on(tasks, seed, split))
+
+
+def final_test(learner: Learner, tasks: Tasks, recipe: Recipe, episodes: int | None = None, seed: int = 0) -> Score:
+    """The score that a run reports."""
+    episodes = recipe.episodes * recipe.draws if episodes is None else episodes
+    _check(episodes, seed)
+    if score := tasks.own_test(learner, recipe, episodes, seed):
+        return score.on(_tested_on(tasks, seed, "test"))
+    return evaluate(learner, tasks, episodes, seed=seed)
+
+
+def _tested_on(tasks: Tasks, seed: int, split: Split) -> dict[str, Any]:
+    return tasks.tested_on(split) | {"seed": seed} | ({} if split == "test" else {"split": split})
+
+
+def _check(episodes: int, seed: int) -> None:
+    if episodes < 1 or not 0 <= seed < 2**63:
+        raise UserError(f"Expected at least 1 episode and a seed of 0 or more, but got {episodes} and {seed}.")
+    check_size("The number of test episodes", episodes, 10_000_000, "Ask for fewer.")
 
 
 @torch.no_grad()
 def measure(learner: Learner, tasks: Tasks, episodes: int, seed: int, split: Split) -> Score:
-    if episodes < 1 or not 0 <= seed < 2**63:
-        raise UserError(f"Expected at least 1 episode and a seed of 0 or more, but got {episodes} and {seed}.")
+    _check(episodes, seed)
     device, was_training = learner.device, learner.training
     distributed.join(device)
-    columns: dict[str, list[float]] = defaultdict(list)
+    columns: dict[str, list[Any]] = defaultdict(list)
     mine = distributed.share(episodes)
     learner.eval()
     try:
@@ -90,8 +72,15 @@ def measure(learner: Learner, tasks: Tasks, episodes: int, seed: int, split: Spl
     finally:
         learner.train(was_training)
     parts = distributed.gather(dict(columns))
-    joined = {name: np.concatenate([part.get(name, []) for part in parts]) for name in parts[-1]}
+    joined = {name: np.array([each for part in parts for each in part.get(name, [])], float) for name in parts[-1]}
+    if tasks.metric not in joined or joined[tasks.metric].shape != (episodes,):
+        raise UserError(f"{type(tasks).__name__}.measure must return '{tasks.metric}', with one value for each task.")
     values, distinct = joined.pop(tasks.metric), tasks.distinct(split)
     reported = {name: np.nan_to_num(column) for name, column in joined.items() if not np.isnan(column).all()}
-    beside = {name: Score(name, column, distinct=distinct) for name, column in reported.items()}
-    return Score(tasks.metric, values, beside, distinct)
+    beside = {name: Score(name, column, distinct=distinct) for name, column in reported.items() if column.ndim == 1}
+    curves = {
+        name: [Score(name, point, distinct=distinct) for point in column.T]
+        for name, column in reported.items()
+        if column.ndim == 2
+    }
+    return Score(tasks.metric, values, beside, distinct, curves)

@@ -2,32 +2,69 @@
 
 import json
 import os
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from hashlib import sha256
 from pathlib import Path
+from secrets import token_hex
 from typing import Any
 
 import torch
+from filelock import FileLock
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from mcl.errors import UserError
+from mcl.errors import UserError, WriteError
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn the system's refusal into a message that names the file."""
+    try:
+        yield
+    except WriteError:
+        raise
+    except OSError as error:
+        raise WriteError(
+            f"Cannot write {path}: {error.strerror or error}. What was there is unchanged. "
+            "Make room, close any program that holds it, or choose another place."
+        ) from error
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a temporary path, which becomes `path` once the block has succeeded."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".partial-{os.getpid()}-{path.name}")
+    target = path.resolve()  # A link stays a link.
+    temporary = target.with_name(f".partial-{token_hex(4)}{target.suffix}")
+    with writing(path):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield temporary
+            with temporary.open("rb+") as file:
+                os.fsync(file.fileno())
+            if target.is_file():
+                shutil.copymode(target, temporary)
+            temporary.replace(target)
+        finally:
+            temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Make other writers of `path` wait. Hold it from reading a file until its new version is written.
+
+    A thread may take it again while it holds it, and the system frees it when its process dies.
+    """
+    target = path.resolve()
+    lock = FileLock(target.with_name(f".{target.name}.lock"), is_singleton=True)
+    with writing(path):
+        lock.acquire()
     try:
-        yield temporary
-        with temporary.open("rb+") as file:
-            os.fsync(file.fileno())
-        temporary.replace(path)
+        yield
     finally:
-        temporary.unlink(missing_ok=True)
+        lock.release()
 
 
 def write_text(path: Path, text: str) -> None:
@@ -42,7 +79,7 @@ def write_json(path: Path, value: Any) -> None:
 def read_json(path: Path) -> dict[str, Any]:
     try:
         return {**json.loads(path.read_bytes())}
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, RecursionError) as error:
         raise UserError(f"{path} is damaged ({error}). Restore it from a copy.") from None
 
 
@@ -63,7 +100,7 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
         if metadata and metadata.get("sha256") != _digest(tensors, metadata.get("notes")):
             raise ValueError("its checksum does not match")
         return tensors, metadata.get("notes")
-    except (SafetensorError, ValueError, FileNotFoundError) as error:
+    except (SafetensorError, ValueError, FileNotFoundError, RecursionError) as error:
         raise UserError(f"{path} is damaged or missing ({error}). Restore it from a copy.") from None
 
 

@@ -34,6 +34,11 @@ def has_fast_bf16(device: torch.device) -> bool:
     return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """On a CPU, torch has no class of error for it."""
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(error)
+
+
 def keep_freed_memory() -> None:
     """Have glibc reuse large blocks. By default each feature map is new memory, zeroed page by page.
 

@@ -1,30 +1,18 @@
-"""The contract between the core and a domain.
+"""What passes between a domain and a learner. Every tensor has a leading task axis."""
 
-    episode   = tasks.sample(rng)
-    support   = episode.support(learner.prior)
-    predictor = learner(support)
-    query     = episode.query(predictor)
-    loss      = tasks.objective(predictor(query.x), query).mean() + learner.penalty()
-
-Every tensor has a leading task axis.
-"""
-
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+import copyreg
+import io
+import pickle
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from math import prod
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, Self
+from typing import Any, Literal, Protocol, Self
 
+import cloudpickle
 import torch
 from torch import Tensor
 
 from mcl.encoders.base import Encoder
-from mcl.random import Split, TaskRandom
-from mcl.recipe import Recipe
-from mcl.settings import Configurable
-
-if TYPE_CHECKING:
-    from mcl.learners.base import Learner
 
 Predictor = Callable[[Tensor], Tensor]
 """Inputs [tasks, examples, ...] -> outputs [tasks, examples, outputs]."""
@@ -94,10 +82,29 @@ class Spec:
     shots: int = 1
     components: int | None = None
     """The default count of meta-components. None means one per feature."""
+    inputs: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    """The tasks' settings that turn raw data into x and y, such as a scaling. Weights mean nothing under other
+    ones, so these stay with the learner, and any tasks that it meets take them over (`Tasks.seen_by`)."""
 
     @property
     def width(self) -> int:
         return prod(self.features)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """`encoder` and `loss` are often closures, which pickle alone refuses."""
+        _SpecPickler(pickled := io.BytesIO()).dump(self)
+        return pickle.loads, (pickled.getvalue(),)
+
+
+class _SpecPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: Any) -> Any:
+        """A closure may lead back to the spec, so here that is an ordinary object."""
+        if isinstance(value, Spec):
+            return copyreg.__newobj__, (type(value),), vars(value)  # type: ignore[attr-defined]
+        return super().reducer_override(value)
 
 
 class Episode(Protocol):
@@ -125,76 +132,3 @@ class Given:
 
     def query(self, predictor: Predictor, /) -> Examples:
         return self.asked
-
-
-@dataclass(eq=False, repr=False)
-class Tasks(Configurable, ABC):
-    """A family of tasks. Subclass it as a dataclass; its fields are stored with a run."""
-
-    name: ClassVar[str] = "custom"
-    metric: ClassVar[str]
-    higher_is_better: ClassVar[bool] = True
-    protocol: ClassVar[tuple[str, ...]] = ()
-    """The settings that decide the test tasks. Two scores can be paired only if these agree."""
-
-    @property
-    @abstractmethod
-    def spec(self) -> Spec: ...
-
-    @property
-    def recipe(self) -> Recipe:
-        """How `train` trains on these tasks unless it is told otherwise."""
-        return Recipe()
-
-    @property
-    def at_once(self) -> int:
-        """How many tasks to evaluate in one batch. It sets speed and memory, not results."""
-        return 100
-
-    @abstractmethod
-    def sample(self, rng: TaskRandom) -> Episode:
-        """One task of `rng.split` for each of `rng`'s streams."""
-
-    def objective(self, outputs: Tensor, query: Any) -> Tensor:
-        """The query loss that training minimises: [tasks]."""
-        return self.spec.loss(outputs, query)
-
-    @abstractmethod
-    def measure(self, episode: Any, support: Any, predictor: Predictor) -> dict[str, Tensor]:
-        """Each task's `metric`, and any figures to report beside it: name -> [tasks].
-
-        In those, NaN means not reported. That counts as 0, and a figure that no task reports is dropped.
-        """
-
-    def batch_losses(self, learner: "Learner", rng: TaskRandom, recipe: Recipe) -> Iterator[Tensor]:
-        """Gather a training batch, and give the losses [tasks] of each update on it, at the weights of the moment."""
-        device, episode = learner.device, self.sample(rng)
-        support = episode.support(on_device(learner.prior, device)).to(device)
-        predictor = learner(support)
-        query = episode.query(on_device(predictor, device)).to(device)
-        for update in range(recipe.epochs * recipe.minibatches):
-            if update:
-                predictor = learner(support)
-            part = query.part(update % recipe.minibatches, recipe.minibatches)
-            yield self.objective(predictor(part.x), part)
-
-    def batch_figures(self, learner: "Learner", rng: TaskRandom) -> dict[str, Tensor]:
-        """Gather one validation or test batch, and `measure` it."""
-        device, episode = learner.device, self.sample(rng)
-        support = episode.support(on_device(learner.prior, device)).to(device)
-        return self.measure(episode, support, on_device(learner(support), device))
-
-    def distinct(self, split: Split) -> int | None:
-        """How many independent tasks the split's episodes cycle through, if they do repeat."""
-        return None
-
-    def prepared(self, learner: "Learner", split: Split) -> "Tasks":
-        """These tasks, ready for many episodes of this learner and split. A place for caches and checks."""
-        return self
-
-    def notes(self) -> list[str]:
-        """What a reader must know to judge a result on these tasks."""
-        return []
-
-    def close(self) -> None:
-        """Release processes and files. The tasks stay usable, and open them again when needed."""

@@ -1,7 +1,9 @@
 """How a learner is trained and tested."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from mcl.settings import Configurable, Count, Natural, NonNegative, Positive
 
@@ -20,7 +22,7 @@ class Recipe(Configurable):
     """The encoder's learning rate, as a multiple of `rate`."""
     schedule: Literal["linear", "constant", "halving"] = "linear"
     """"linear" warms up, then falls to zero; "halving" halves the rate every `halve_every` steps."""
-    halve_every: Count = 20_000
+    halve_every: Annotated[Natural, Field(ge=1)] = 20_000
     weight_decay: NonNegative = 0.0
     clip: NonNegative = 1.0
     """The largest norm of a gradient; 0 turns clipping off."""

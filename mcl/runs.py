@@ -1,6 +1,8 @@
 """The run folder. docs/formats.md describes its files."""
 
 import json
+import logging
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -12,12 +14,14 @@ from filelock import FileLock, Timeout
 from torch import Tensor
 
 from mcl import files
+from mcl.designs import describe_learner, describe_tasks
 from mcl.errors import UserError
 from mcl.learners.base import Learner
-from mcl.protocol import Tasks
 from mcl.recipe import Recipe
+from mcl.tasks import Tasks
 
-FORMAT = 1
+FORMAT = 2
+logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -30,13 +34,15 @@ class State:
     optimizer: dict[str, Tensor] = field(default_factory=dict)
     history: list[dict[str, float]] = field(default_factory=list)
     """One row per validation."""
+    totals: Counter[str] = field(default_factory=Counter)
+    """The sums of the tasks' `tally`."""
 
 
 def describe(learner: Learner, tasks: Tasks, recipe: Recipe) -> dict[str, Any]:
     return {
         "format": FORMAT,
-        "tasks": {"name": tasks.name, **tasks.settings},
-        "learner": {"method": learner.method, **learner.settings},
+        "tasks": describe_tasks(tasks),
+        "learner": describe_learner(learner),
         "recipe": recipe.settings,
         "versions": {package: version(package) for package in ("mcl-toolkit", "torch", "numpy")},
     }
@@ -68,10 +74,11 @@ class Run:
     def held(self) -> Iterator[None]:
         """Keep other trainers out. The system frees the lock when its process dies."""
         lock = FileLock(self.folder / ".lock", blocking=False)
-        try:
-            lock.acquire()
-        except Timeout:
-            raise UserError(f"Another process is training in {self.folder}. Wait for it, or stop it.") from None
+        with files.writing(self.folder):
+            try:
+                lock.acquire()
+            except Timeout:
+                raise UserError(f"Another process is training in {self.folder}. Wait for it, or stop it.") from None
         try:
             for leftover in self.folder.rglob(".partial-*"):
                 leftover.unlink()
@@ -91,33 +98,57 @@ class Run:
 
     @property
     def trained(self) -> bool:
-        return self.model_file.exists() and not self.resume_file.exists()
+        """Whether training reached its last step."""
+        if self.resume_file.exists() or not self.model_file.exists():
+            return False
+        history = self.history
+        return history[-1]["step"] == self.config["recipe"]["steps"] if history else self.results_file.exists()
 
     @property
     def history(self) -> list[dict[str, float]]:
         lines = self.metrics_file.read_text(encoding="utf-8").splitlines() if self.metrics_file.exists() else []
-        return [json.loads(line) for line in lines]
+        try:
+            return [json.loads(line) for line in lines]
+        except ValueError as error:
+            raise UserError(f"{self.metrics_file} is damaged ({error}). Restore it from a copy.") from None
+
+    @property
+    def results(self) -> dict[str, Any]:
+        if self.config and not self.results_file.exists():
+            raise UserError(f"{self.folder} has no results yet. Finish it with: mcl resume {self.folder}")
+        return files.read_json(self.results_file)
 
     def best_weights(self) -> dict[str, Tensor]:
         if not self.model_file.exists():
             raise UserError(f"{self.folder} has no weights yet. Go on with: mcl resume {self.folder}")
+        if not self.trained:
+            logger.warning("%s is unfinished, so this uses its best weights so far.", self.folder)
         return files.read_tensors(self.model_file)[0]
 
     def save(self, state: State) -> None:
         """The resume file goes first and holds everything, so a kill between the writes loses nothing."""
         parts = {"current": state.current, "best": state.best, "optimizer": state.optimizer}
         tensors = {f"{part}/{name}": tensor for part, named in parts.items() for name, tensor in named.items()}
-        files.write_tensors(self.resume_file, tensors, {"step": state.step, "history": state.history})
+        notes = {"step": state.step, "history": state.history, "totals": state.totals}
+        files.write_tensors(self.resume_file, tensors, notes)
         files.write_tensors(self.model_file, state.best)
         files.write_text(self.metrics_file, "".join(json.dumps(row) + "\n" for row in state.history))
 
     def load(self) -> State:
+        if self.trained:
+            return State(self.config["recipe"]["steps"], best=self.best_weights(), history=self.history)
         if not self.resume_file.exists():
+            if self.model_file.exists():
+                raise UserError(
+                    f"{self.folder} is unfinished, and cannot go on without {self.resume_file.name}. "
+                    "Restore that file, or train again in another folder."
+                )
             return State()
         tensors, notes = files.read_tensors(self.resume_file)
         current, best, optimizer = (files.under(f"{part}/", tensors) for part in ("current", "best", "optimizer"))
-        return State(notes["step"], current, best, optimizer, notes["history"])
+        return State(notes["step"], current, best, optimizer, notes["history"], Counter(notes.get("totals")))
 
     def finish(self, state: State) -> None:
         self.save(state)
+        self.results_file.unlink(missing_ok=True)  # Those of a run that was stopped early.
         self.resume_file.unlink()

@@ -1,15 +1,19 @@
 """Settings are the fields of a dataclass: checked on creation, and stored with a run."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
+from difflib import get_close_matches
 from functools import cache
-from typing import Annotated, Any, get_type_hints
+from typing import Annotated, Any, ClassVar, get_type_hints
 
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
-from mcl.errors import UserError
+from mcl.errors import UserError, quoted
 
-Count = Annotated[int, Field(ge=1)]
+Count = Annotated[int, Field(ge=1, le=1_000_000)]
+Width = Annotated[int, Field(ge=1, le=16_384)]
+"""A count whose square must fit in memory, such as a layer's units."""
 Natural = Annotated[int, Field(ge=0, lt=2**63)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -34,6 +38,9 @@ def setting_names(cls: type) -> list[str]:
 class Configurable:
     """Base of the learners, the task families and the recipe."""
 
+    importing: ClassVar[tuple[str, ...]] = ("env", "pooling")
+    """The settings in which "module:name" imports code. A stored file is never trusted with one of those."""
+
     def __post_init__(self) -> None:
         cls: type = type(self)
         for name, checker in _checkers(cls).items():
@@ -42,10 +49,19 @@ class Configurable:
                 setattr(self, name, checker.validate_python(value))
             except ValidationError as error:
                 expected = error.errors()[0]["msg"].replace("Input should", "it should", 1)
-                raise UserError(f"'{name}' is {value!r}, but {expected}. Set another value.") from None
+                raise UserError(f"'{name}' is {quoted(value)}, but {expected}. Set another value.") from None
 
     @property
     def settings(self) -> dict[str, Any]:
         """The settings as JSON values."""
         values = {name: getattr(self, name) for name in setting_names(type(self))}
         return dict(to_jsonable_python(values, fallback=lambda _: OWN_OBJECT))
+
+
+def check_names(names: Iterable[str], *classes: type) -> None:
+    known = sorted({name for cls in classes for name in setting_names(cls)})
+    for name in names:
+        if name not in known:
+            close = get_close_matches(name, known, 1)
+            hint = f"Did you mean '{close[0]}'?" if close else f"Its settings are: {', '.join(known)}."
+            raise UserError(f"{quoted(name)} is not a setting of this command and method. {hint}")

@@ -12,7 +12,8 @@ from mcl.runs import Run
 from mcl_tasks import Images, Sinusoid
 from mcl_tasks.classification.analyses import _with_outliers
 from mcl_tasks.experiments.domain import Domain, methods_for
-from mcl_tasks.experiments.experiment import DOMAINS, Experiment
+from mcl_tasks.experiments.experiment import Experiment
+from mcl_tasks.experiments.registry import DOMAINS
 
 BRIEF = "--steps 2 --set validations=1 --set validation_episodes=3 --set episodes=8"
 
@@ -121,9 +122,9 @@ def test_several_runs_are_compared_task_by_task(cli):
 def test_a_sweep_pools_seeds_and_goes_on_where_it_stopped(cli, monkeypatch):
     fixed = "sweep regress --out sweep --json --set " + BRIEF.replace("--steps ", "steps=")
     cli(fixed, "--over beta=0 --over seed=0,1")
-    done, carry_out = [], Experiment.carry_out
+    done, carry_out = [], Experiment.run
     monkeypatch.setattr(
-        Experiment, "carry_out", lambda self, out, *a, **k: done.append(out.name) or carry_out(self, out, *a, **k)
+        Experiment, "run", lambda self, out, *a, **k: done.append(out.name) or carry_out(self, out, *a, **k)
     )
     rows = cli(fixed, "--over beta=0,0.5 --over seed=0,1").json
     assert done == ["beta=0.5,seed=0", "beta=0.5,seed=1"]

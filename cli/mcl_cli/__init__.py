@@ -16,7 +16,7 @@ app = typer.Typer(
 for command in (
     *(regress.regress, training.navigate, training.classify, training.pretrain, training.train),
     *(runs.evaluate, runs.resume, studies.report, studies.analyse, studies.sweep),
-    *(models.adapt, models.predict, models.export, data.data),
+    *(*models.COMMANDS, data.data),
 ):
     app.command()(command)
 
@@ -24,10 +24,14 @@ for command in (
 def main() -> None:
     try:
         app()
-    except (ValueError, OSError) as error:
+    except (ValueError, OSError, MemoryError, RuntimeError) as error:
         from mcl import UserError
+        from mcl.hardware import is_out_of_memory
+        from mcl.progress import printable
 
+        if is_out_of_memory(error):
+            sys.exit("Error: There is not enough memory. Lower the sizes that you set, such as 'batch'.")
         # An OSError that names a file is about the user's disk. Any other error is a fault, and keeps its trace.
         if not (isinstance(error, UserError) or getattr(error, "filename", None)):
             raise
-        sys.exit(f"Error: {error}")
+        sys.exit(printable(f"Error: {error}"))

@@ -19,7 +19,11 @@ class Style(StrEnum):
 
 Runs = Annotated[list[Path], Argument(metavar="RUN...", show_default=False)]
 Format = Annotated[Style | None, Option("--format", help="Print a table in this form.")]
-Method = Annotated[str | None, Option(help="amcl, mcl or a baseline. A wrong name lists those that fit.")]
+Method = Annotated[str | None, Option(help="amcl, mcl, a baseline or module:Class. A wrong name lists those that fit.")]
+OwnMethod = Annotated[str | None, Option("--method", help="module:Class, if the run was made with your own method.")]
+OwnDomain = Annotated[str | None, Option("--domain", help="module:Class, if the run was made on your own tasks.")]
+OwnMethods = Annotated[list[str] | None, Option("--method", help="module:Class, for each method of your own.")]
+OwnDomains = Annotated[list[str] | None, Option("--domain", help="module:Class, for each domain of your own.")]
 Preset = Annotated[str | None, Option(help="quick (the default) or paper.")]
 Steps = Annotated[int | None, Option(help="Training steps.")]
 Seed = Annotated[int | None, Option(help="Seed of the starting weights and the training tasks.")]
@@ -43,7 +47,7 @@ def parse_value(text: str) -> Any:
     """A TOML value such as 0.5, true or [64, 64]. Anything else is text."""
     try:
         return tomllib.loads(f"value = {text}")["value"]
-    except tomllib.TOMLDecodeError:
+    except (ValueError, RecursionError):
         return text
 
 
@@ -77,8 +81,9 @@ def gather(config: Path | None, assignments: list[str] | None, **flags: Any) -> 
     if config:
         try:
             pairs += tomllib.loads(config.read_text(encoding="utf-8-sig")).items()
-        except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        except (ValueError, RecursionError) as error:
             raise UserError(f"{config} is not TOML in UTF-8: {error}. Write lines such as: shots = 5") from None
     pairs += [(name, parse_value(text)) for name, text in map(assignment, assignments or [])]
-    pairs += given(**flags).items()
+    # A method of the user's own may have `steps` too.
+    pairs += [("recipe.steps" if name == "steps" else name, value) for name, value in given(**flags).items()]
     return {name.replace("-", "_"): value for name, value in pairs}

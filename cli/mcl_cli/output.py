@@ -2,6 +2,7 @@
 
 import json
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
@@ -9,19 +10,25 @@ from typing import Any
 
 @contextmanager
 def working() -> Iterator[None]:
-    """Set the process up for training, and send whatever users' environments print to standard error."""
+    """Set the process up for training. The library's log and warnings, and whatever users' environments print,
+    go to standard error."""
     from mcl.hardware import keep_freed_memory
+    from mcl.progress import console, printable, shown
 
     keep_freed_memory()
-    with redirect_stdout(sys.stderr):
+    with shown(insist=True), warnings.catch_warnings(), redirect_stdout(sys.stderr):
+        # Ours are remarks to the user, which no filter may hide or turn into a traceback.
+        warnings.filterwarnings("default", category=UserWarning, module=r"mcl(_tasks|_envs|_cli)?(\.|$)")
+        warnings.showwarning = lambda message, *_: console.print(printable(f"Warning: {message}"))
         yield
 
 
 def emit(value: Any, lines: list[str], as_json: bool) -> None:
     from mcl.distributed import rank
+    from mcl.progress import printable
 
     if rank() == 0:
-        print(json.dumps(value) if as_json else "\n".join(lines))
+        print(json.dumps(value) if as_json else printable("\n".join(lines)))
 
 
 def brief(results: dict[str, Any]) -> dict[str, Any]:

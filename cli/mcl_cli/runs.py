@@ -17,6 +17,8 @@ def evaluate(
     data_dir: o.DataDir = None,
     env: o.Env = None,
     table: o.TableFile = None,
+    methods: o.OwnMethods = None,
+    domains: o.OwnDomains = None,
     style: o.Format = None,
     device: o.Device = "auto",
     assignments: o.Set = None,
@@ -24,26 +26,21 @@ def evaluate(
 ) -> None:
     """Test runs again. Several give a paired comparison with the first."""
     with working():
-        from mcl.hardware import pick_device
+        from mcl.results import paired
         from mcl.runs import Run
-        from mcl_tasks.experiments.experiment import trained
+        from mcl_tasks.experiments.comparing import evaluate_runs
         from mcl_tasks.experiments.prose import as_text, comparison
-        from mcl_tasks.experiments.results import figure, paired, summarise
 
-        changes = o.gather(None, assignments, shots=shots, env=env, table=table)
-        experiments = [(run, trained(run, changes | o.located(run, data_dir))) for run in map(Run, folders)]
-        results = []
-        for run, each in experiments:
-            each.learner.to(pick_device(device))
-            score = each.test(episodes, seed)
-            episodes = score.episodes
-            results.append(summarise(score, each.tasks, each.learner, each.recipe, run, seed))
+        runs = [Run(folder) for folder in folders]
+        changes = o.gather(None, assignments, shots=shots, env=env, table=table, data_dir=data_dir)
+        results = evaluate_runs(
+            runs, changes, methods or (), domains or (), episodes=episodes, seed=seed, device=device
+        )
     if len(results) == 1 and (as_json or not style):
         emit_results(results[0], as_json)
         return
     notes = [] if style in (o.Style.markdown, o.Style.latex) else dict.fromkeys(n for r in results for n in r["notes"])
-    gaps = [paired(each, results[0]) for each in results]
-    value = [brief(each) | {"difference": gap and figure(gap)} for each, gap in zip(results, gaps, strict=True)]
+    value = [brief(each) | {"difference": paired(each, results[0])} for each in results]
     emit(value, [as_text(comparison(results), style or o.Style.text), *notes], as_json)
 
 
@@ -52,19 +49,18 @@ def resume(
     data_dir: o.DataDir = None,
     env: o.Env = None,
     table: o.TableFile = None,
+    method: o.OwnMethod = None,
+    domain: o.OwnDomain = None,
     device: o.Device = "auto",
+    assignments: o.Set = None,
     as_json: o.Json = False,
 ) -> None:
     """Go on after an interruption, to the result of an unbroken run."""
     with working():
-        from mcl.files import read_json
         from mcl.runs import Run
-        from mcl_tasks.experiments.experiment import Experiment
+        from mcl_tasks.experiments.experiment import resume
 
         run = Run(folder)
-        if run.results_file.exists():
-            results = read_json(run.results_file) | {"run": str(folder)}
-        else:
-            changes = o.given(env=env, table=table) | o.located(run, data_dir)
-            results = Experiment.reopen(run, changes).carry_out(folder, device, resume=True)
+        changes = o.gather(None, assignments, env=env, table=table) | o.located(run, data_dir)
+        results = resume(run, changes, method, domain, device)
     emit_results(results, as_json)

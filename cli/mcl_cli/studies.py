@@ -8,7 +8,6 @@ from typer import Argument, Option
 
 from mcl_cli import options as o
 from mcl_cli.output import brief, emit, working
-from mcl_cli.training import domain_of
 
 
 class Analysis(StrEnum):
@@ -22,6 +21,8 @@ def report(
     folders: o.Runs,
     out: Annotated[Path | None, Option(help="By default report.html, inside the run if there is only one.")] = None,
     tensorboard: Annotated[Path | None, Option(help="Also write the learning curves here, for TensorBoard.")] = None,
+    methods: Annotated[list[str] | None, Option("--method", help="Not needed: a report runs no code.")] = None,
+    domains: Annotated[list[str] | None, Option("--domain", help="Not needed either.")] = None,
 ) -> None:
     """Write one self-contained HTML page about runs."""
     with working():
@@ -33,13 +34,15 @@ def report(
         write_report(runs, out)
         if tensorboard:
             write_tensorboard(runs, tensorboard)
-    print(f"Wrote {out}")
+    emit(None, [f"Wrote {out}"], as_json=False)
 
 
 def analyse(
     analysis: Analysis,
     folder: Annotated[Path, Argument(metavar="RUN")],
     data_dir: o.DataDir = None,
+    method: o.OwnMethod = None,
+    domain: o.OwnDomain = None,
     assignments: o.Set = None,
     as_json: o.Json = False,
 ) -> None:
@@ -52,7 +55,8 @@ def analyse(
         from mcl_tasks.experiments.prose import written
 
         run = Run(folder)
-        learner, tasks = load(folder, **o.gather(None, assignments) | o.located(run, data_dir))
+        changes = o.gather(None, assignments) | o.located(run, data_dir)
+        learner, tasks = load(folder, learner=method, tasks=domain, **changes)
         if not isinstance(tasks, Images):
             raise UserError(f"{folder} is not a run on images. Its own pictures are in {run.plots}.")
         picture, figures = ANALYSES[analysis](tasks, learner)
@@ -66,9 +70,12 @@ def analyse(
 
 
 def sweep(
-    command: Annotated[str, Argument(help="regress, navigate, classify, pretrain, or a domain's name.")],
+    command: Annotated[str, Argument(help="regress, navigate, classify, pretrain, a domain's name or module:Class.")],
     over: Annotated[list[str], Option(metavar="NAME=A,B,C", help="A setting and its values. It can repeat.")],
     out: Annotated[Path, Option(help="The folder for the runs. The same command goes on where it stopped.")],
+    method: o.Method = None,
+    preset: o.Preset = None,
+    steps: o.Steps = None,
     config: o.Config = None,
     assignments: o.Set = None,
     data_dir: o.DataDir = None,
@@ -76,13 +83,13 @@ def sweep(
     device: o.Device = "auto",
     as_json: o.Json = False,
 ) -> None:
-    """Run a training command for every combination of settings. Results are pooled over 'seed'."""
+    """Run a training command for every combination of settings. Seeds are pooled, and validation chooses."""
     with working():
-        from mcl_tasks.experiments.experiment import domain_named
         from mcl_tasks.experiments.prose import as_text, comparison
+        from mcl_tasks.experiments.registry import domain_named
         from mcl_tasks.experiments.sweep import sweep
 
-        fixed = o.gather(config, assignments, data_dir=data_dir)
+        fixed = o.gather(config, assignments, method=method, preset=preset, data_dir=data_dir) | o.given(steps=steps)
         axes = {name: o.parse_values(text) for name, text in map(o.assignment, over)}
-        results = sweep(domain_named(domain_of(command, fixed | axes)), fixed, axes, out, device)
+        results = sweep(domain_named(command, fixed | axes), fixed, axes, out, device)
     emit([brief(each) for each in results], [as_text(comparison(results), style or "text")], as_json)

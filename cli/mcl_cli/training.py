@@ -9,26 +9,20 @@ from mcl_cli import options as o
 from mcl_cli.output import emit_results, working
 
 
-def domain_of(command: str, settings: dict[str, Any]) -> str:
-    """The domain that a training command stands for. Any other word is a domain's own name."""
-    if command == "regress":
-        return "table" if {"table", "task", "x", "y"} & settings.keys() else "sinusoid"
-    return {"navigate": "reinforcement", "classify": "images", "pretrain": "pretraining"}.get(command, command)
-
-
 def start(command: str, settings: dict[str, Any], out: Path | None, device: str, as_json: bool) -> None:
     with working():
         from mcl.runs import Run
-        from mcl_tasks.experiments.experiment import Experiment, domain_named
+        from mcl_tasks import plan
 
         if out:
             Run(out).check_unused()
-        results = Experiment.plan(domain_named(domain_of(command, settings)), settings).carry_out(out, device)
+        results = plan(command, **settings).run(out, device=device)
     emit_results(results, as_json)
 
 
 def navigate(
-    rollouts: Annotated[int | None, Option(help="Support rollouts per test task.")] = None,
+    rollouts: Annotated[int | None, Option(help="Support rollouts per test task; online, episodes per trial.")] = None,
+    online: Annotated[bool, Option("--online", help="Adapt at every step, and learn how to explore.")] = False,
     env: o.Env = None,
     method: o.Method = None,
     preset: o.Preset = None,
@@ -42,7 +36,7 @@ def navigate(
 ) -> None:
     """Train, test and plot on 2D navigation, or in your environment."""
     settings = o.gather(config, assignments, method=method, preset=preset, steps=steps, seed=seed)
-    start("navigate", settings | o.given(rollouts=rollouts, env=env), out, device, as_json)
+    start("navigate", settings | o.given(rollouts=rollouts, env=env, online=online or None), out, device, as_json)
 
 
 def classify(
@@ -87,7 +81,7 @@ def pretrain(
 
 
 def train(
-    domain: Annotated[str, Argument(help="A registered domain. A wrong name lists them.")],
+    domain: Annotated[str, Argument(help="module:Class, or a domain's name. A wrong name lists them.")],
     method: o.Method = None,
     preset: o.Preset = None,
     steps: o.Steps = None,
@@ -99,10 +93,5 @@ def train(
     as_json: o.Json = False,
 ) -> None:
     """Train, test and plot in a domain that has no command of its own."""
-    start(
-        domain,
-        o.gather(config, assignments, method=method, preset=preset, steps=steps, seed=seed),
-        out,
-        device,
-        as_json,
-    )
+    settings = o.gather(config, assignments, method=method, preset=preset, steps=steps, seed=seed)
+    start(domain, settings, out, device, as_json)

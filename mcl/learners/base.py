@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import KW_ONLY, dataclass, field
+from itertools import chain
 from typing import ClassVar
 
 import torch
@@ -33,6 +34,11 @@ class Learner(Configurable, nn.Module, ABC):
     shared_mask: bool = True
     seed: Natural = 0
 
+    def __init_subclass__(cls) -> None:
+        """A subclass is another method, so it never goes by its parent's name."""
+        super().__init_subclass__()
+        cls.method = vars(cls).get("method", cls.__name__)
+
     def __post_init__(self) -> None:
         nn.Module.__init__(self)
         Configurable.__post_init__(self)
@@ -49,7 +55,7 @@ class Learner(Configurable, nn.Module, ABC):
 
     @property
     def device(self) -> torch.device:
-        return next(self.parameters()).device
+        return next(chain(self.parameters(), self.buffers()), torch.empty(0)).device
 
     @abstractmethod
     def build(self) -> None:

@@ -3,11 +3,22 @@
 from mcl_tasks.classification.classifier.model import Classifier
 from mcl_tasks.classification.tasks import Images
 from mcl_tasks.classification.tasksets import TaskSets
-from mcl_tasks.experiments.experiment import load
+from mcl_tasks.experiments.experiment import load, plan
 from mcl_tasks.regression.regressor import Regressor
 from mcl_tasks.regression.sinusoid import Sinusoid
 from mcl_tasks.regression.table import Table
 from mcl_tasks.reinforcement.policy import Policy
 from mcl_tasks.reinforcement.tasks import Reinforcement
 
-__all__ = ["Classifier", "Images", "Policy", "Regressor", "Reinforcement", "Sinusoid", "Table", "TaskSets", "load"]
+__all__ = [
+    "Classifier",
+    "Images",
+    "Policy",
+    "Regressor",
+    "Reinforcement",
+    "Sinusoid",
+    "Table",
+    "TaskSets",
+    "load",
+    "plan",
+]

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from mcl import UserError, files
 
-FORMAT = 1
+FORMAT = 2
 
 
 def check_free(path: Path) -> None:
@@ -17,9 +17,10 @@ def check_free(path: Path) -> None:
 
 
 def write_model(path: Path, kind: str, tensors: Mapping[str, Tensor], notes: dict[str, Any], overwrite: bool) -> None:
-    if not (overwrite and path.is_file()):
-        check_free(path)
-    files.write_tensors(path, tensors, {"format": FORMAT, "kind": kind, **notes})
+    with files.locked(path):
+        if not (overwrite and path.is_file()):
+            check_free(path)
+        files.write_tensors(path, tensors, {"format": FORMAT, "kind": kind, **notes})
 
 
 def read_model(path: Path, kind: str | None = None) -> tuple[dict[str, Tensor], dict[str, Any]]:

@@ -1,6 +1,7 @@
 """What all plots share. They use matplotlib's objects alone, so they need no screen and keep no global state."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -30,8 +31,8 @@ def save(figure: Figure, path: Path) -> None:
         figure.savefig(temporary, dpi=110)
 
 
-def learning_curves(histories: Mapping[str, History], metric: str) -> Figure:
-    """Validation scores with their 95% intervals, and the first run's reference figures."""
+def learning_curves(histories: Mapping[str, History], metric: str, baselines: Iterable[str] = ()) -> Figure:
+    """Validation scores with their 95% intervals, and the first run's baselines."""
     figure, (axes,) = panels(1, 1, 7.5, 3.6)
     for name, history in histories.items():
         steps, mean, interval = (np.array([row[key] for row in history], float) for key in ("step", metric, "ci95"))
@@ -40,9 +41,9 @@ def learning_curves(histories: Mapping[str, History], metric: str) -> Figure:
         low = (mean - interval).clip(min=mean / 10 if metric == "mse" else -np.inf)
         axes.fill_between(steps, low, mean + interval, alpha=0.2)
     history = next(iter(histories.values()))
-    for reference in ("optimal", "cosine", "pooled"):
-        if reference in history[0]:
-            axes.plot(*np.array([[row["step"], row[reference]] for row in history]).T, "k--", lw=1, label=reference)
+    drawn = [name for name in baselines if all(name in row for row in history)]
+    for name, dashes in zip(drawn, cycle(["--", ":", "-."]), strict=False):
+        axes.plot(*np.array([[row["step"], row[name]] for row in history]).T, f"k{dashes}", lw=1, label=literal(name))
     if metric == "mse":
         axes.set_yscale("log")
     elif max(row[metric] for row in history) < 0:

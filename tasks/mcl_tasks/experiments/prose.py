@@ -4,15 +4,21 @@ import math
 from typing import Any
 
 from mcl import UserError
-from mcl_tasks.experiments.results import BASELINES, Results, figure, paired
+from mcl.results import Results, paired
+
+SHARES = ("accuracy", "success", "coverage")
 
 
 def written(value: dict[str, Any], metric: str, sign: str = "") -> str:
     """A mean and its interval as people write them. Shares become percentages."""
     mean, interval = (math.nan if value[key] is None else value[key] for key in ("mean", "ci95"))
-    if metric in ("accuracy", "success", "coverage"):
+    if metric in SHARES:
         return f"{100 * mean:{sign}.2f} ± {100 * interval:.2f}%"
     return f"{mean:{sign}.{4 if abs(mean) >= 100 else 3}g} ± {float(f'{interval:.2g}'):g}"
+
+
+def _plain(value: float | None, metric: str) -> str:
+    return format(math.nan if value is None else value, ".2%" if metric in SHARES else ".4g")
 
 
 def sentences(results: Results) -> list[str]:
@@ -21,14 +27,16 @@ def sentences(results: Results) -> list[str]:
         f"{results['method']}: {metric} {written(results, metric)} (95% interval, {results['episodes']} test episodes)"
     ]
     for name, other in results["beside"].items():
-        line = f"  {name}: {written(other, metric if name in BASELINES else name)}"
+        line = f"  {other.get('label', name)}: {written(other, metric if 'difference' in other else name)}"
         if "difference" in other:
             line += f"; paired difference {written(other['difference'], metric, '+')}"
         lines.append(line)
+    lines += [f"  {sentence}" for sentence in results.get("sentences", [])]
     if paper := results.get("published"):
-        lines.append(f"  the paper, on this test protocol: {f'{paper:.2%}' if metric == 'accuracy' else paper}")
+        lines.append(f"  the paper, on this test protocol: {_plain(paper, metric)}")
     if draws := results.get("draws"):
-        lines.append("  over {count} draws: best {best:.2%}, mean {mean:.2%}, worst {worst:.2%}".format(**draws))
+        spread = ", ".join(f"{name} {_plain(draws[name], metric)}" for name in ("best", "mean", "worst"))
+        lines.append(f"  over {draws['count']} draws: {spread}")
     return [*lines, *results["notes"]]
 
 
@@ -37,14 +45,18 @@ def comparison(runs: list[Results]) -> list[list[str]]:
     metric = runs[0]["metric"]
     if any(results["metric"] != metric for results in runs):
         raise UserError("These runs measure different things. Compare runs of one kind of task.")
-    table = [["run", "method", metric, "episodes", "paired difference"]]
+    swept = "chosen" in runs[0]
+    table = [["run", "method", metric, "episodes", "paired difference", *(["validation"] if swept else [])]]
     for results in runs:
         difference = paired(results, runs[0])
-        gap = written(figure(difference), metric, "+") if difference else "other tasks"
+        gap = written(difference, metric, "+") if difference else "other tasks"
         row = [results["run"], results["method"], written(results, metric), str(results["episodes"])]
         if len(results.get("seeds", ())) > 1:
             row[2] += f" ({len(results['seeds'])} seeds)"
-        table.append([*row, "" if results is runs[0] else gap])
+        row.append("" if results is runs[0] else gap)
+        if swept:
+            row.append(_plain(results["validation"], metric) + (" (chosen)" if results["chosen"] else ""))
+        table.append(row)
     return table
 
 

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from mcl import UserError
-from mcl.files import read_json, write_text
+from mcl.files import write_text
+from mcl.results import Results
 from mcl.runs import Run
 from mcl_tasks.experiments.prose import comparison, sentences
-from mcl_tasks.experiments.results import Results
 from mcl_tasks.plotting import learning_curves
 
 HEAD = """<!doctype html>
@@ -40,25 +40,23 @@ def write_report(runs: list[Run], out: Path) -> None:
         raise UserError(f"{out} already exists, and is not a report. Choose another --out.")
     parent = commonpath([run.folder.resolve().parent for run in runs])
     names = [run.folder.resolve().relative_to(parent).as_posix() for run in runs]
-    results: list[Results] = [_results(run) | {"run": name} for run, name in zip(runs, names, strict=True)]
+    results: list[Results] = [run.results | {"run": name} for run, name in zip(runs, names, strict=True)]
     title = f"{len(runs)} runs compared" if len(runs) > 1 else f"{results[0]['method']} on {_subject(results[0])}"
     parts = [HEAD, f"<title>{escape(title)}</title>", f"<h1>{escape(title)}</h1>"]
     if len(runs) > 1:
-        table, curves = comparison(results), io.BytesIO()
-        histories = {name: run.history for name, run in zip(names, runs, strict=True)}
-        learning_curves(histories, results[0]["metric"]).savefig(curves, dpi=110)
         parts += [
-            _table(table),
+            _table(comparison(results)),
             "<p>Intervals are 95%. A paired difference is from the first run, task by task, "
             "so it needs the same test protocol and number of episodes.</p>",
-            _figure(curves.getvalue(), "learning curves"),
+            _curves(runs, results),
         ]
     for run, each in zip(runs, results, strict=True):
         score, *rest = (escape(line.strip()) for line in sentences(each))
         parts += [f"<h2>{escape(each['run'])}</h2>", f'<p class="score">{score}</p>']
         protocol = {"classes (checksum)" if name == "classes" else name: v for name, v in each["protocol"].items()}
         parts += [f"<p>{'<br>'.join(rest)}</p>", _table(_rows(protocol, "test protocol"))]
-        parts += [_figure(path.read_bytes(), path.stem) for path in sorted(run.plots.glob("*.png"))]
+        plots = [_figure(path.read_bytes(), path.stem) for path in sorted(run.plots.glob("*.png"))]
+        parts += plots or [_curves([run], [each])]
         tables = (_table(_rows(run.config[part], part)) for part in ("tasks", "learner", "recipe", "versions"))
         parts.append(f"<details><summary>All settings</summary>{''.join(tables)}</details>")
     write_text(out, "\n".join(parts) + "\n</html>\n")
@@ -76,10 +74,11 @@ def write_tensorboard(runs: list[Run], folder: Path) -> None:
                     writer.add_scalar(name, row[name], int(row["step"]))
 
 
-def _results(run: Run) -> Results:
-    if not run.results_file.exists() and run.config:
-        raise UserError(f"{run.folder} has no results yet. Finish it with: mcl resume {run.folder}")
-    return read_json(run.results_file)
+def _curves(runs: list[Run], results: list[Results]) -> str:
+    histories = {each["run"]: run.history for run, each in zip(runs, results, strict=True)}
+    baselines = [name for name, other in results[0]["beside"].items() if "difference" in other]
+    learning_curves(histories, results[0]["metric"], baselines).savefig(png := io.BytesIO(), dpi=110)
+    return _figure(png.getvalue(), "learning curves")
 
 
 def _subject(results: Results) -> str:

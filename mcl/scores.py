@@ -1,0 +1,79 @@
+"""Scores, with their intervals."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mcl.errors import UserError, listed
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Score:
+    """A metric's value on each task. `a - b` is the paired difference of two scores on the same tasks."""
+
+    metric: str
+    values: NDArray[np.float64]
+    beside: dict[str, "Score"] = field(default_factory=dict)
+    """Other figures on the same tasks, such as a baseline's."""
+    distinct: int | None = None
+    """If the episodes cycle through this many tasks, the interval is over those, not over the episodes."""
+    curves: dict[str, list["Score"]] = field(default_factory=dict)
+    """Figures that have several points for each task, such as the return of each episode."""
+    tested_on: dict[str, Any] | None = None
+    """What decided the tasks, if that is known."""
+
+    def on(self, tested_on: dict[str, Any]) -> "Score":
+        """This score and the figures beside it, marked with what decided their tasks."""
+        beside = {name: other.on(tested_on) for name, other in self.beside.items()}
+        curves = {name: [point.on(tested_on) for point in curve] for name, curve in self.curves.items()}
+        return replace(self, beside=beside, curves=curves, tested_on=tested_on)
+
+    @property
+    def episodes(self) -> int:
+        return len(self.values)
+
+    @property
+    def _independent(self) -> NDArray[np.float64]:
+        task = np.arange(self.episodes) % (self.distinct or self.episodes)
+        return np.bincount(task, self.values) / np.bincount(task)
+
+    @property
+    def mean(self) -> float:
+        return float(self._independent.mean())
+
+    @property
+    def ci95(self) -> float:
+        """Half the width of the mean's 95% interval, by Student's t. One task gives NaN."""
+        values = self._independent
+        if len(values) < 2:
+            return float("nan")
+        return float(_student_975(len(values) - 1) * values.std(ddof=1) / len(values) ** 0.5)
+
+    def __sub__(self, other: "Score") -> "Score":
+        unlike = differences(self.tested_on, other.tested_on) if self.tested_on and other.tested_on else []
+        if (self.episodes, self.distinct) != (other.episodes, other.distinct):
+            unlike.append("episodes")
+        if unlike:
+            raise UserError(
+                f"These scores are on different tasks (they differ in {listed(unlike)}), so they cannot be paired. "
+                "Evaluate both learners on the same tasks, or compare the two means."
+            )
+        return Score(self.metric, self.values - other.values, distinct=self.distinct, tested_on=self.tested_on)
+
+    def __repr__(self) -> str:
+        return f"{self.metric} {self.mean:.4g} ± {float(f'{self.ci95:.2g}'):g} (95% interval, {self.episodes} episodes)"
+
+
+def _student_975(freedom: int) -> float:
+    """The 97.5% point of Student's t. With t = sqrt(freedom) tan(a), the density of a is cos(a)^(freedom-1)."""
+    edges = np.linspace(0, min(np.pi / 2, 10 / freedom**0.5), 20_001)
+    mass = np.cumsum(np.cos((edges[1:] + edges[:-1]) / 2) ** (freedom - 1))
+    return float(freedom**0.5 * np.tan(np.interp(0.95 * mass[-1], mass, edges[1:])))
+
+
+def differences(one: dict[str, Any], other: dict[str, Any]) -> list[str]:
+    """Where two descriptions of test tasks disagree. A key that one lacks counts as None or False there."""
+    one, other = ({"split": "test"} | {k: v for k, v in each.items() if v is not False} for each in (one, other))
+    return [key for key in one | other if one.get(key) != other.get(key)]

@@ -1,0 +1,152 @@
+"""The contract between the core and a domain.
+
+    episode   = tasks.sample(rng)
+    support   = episode.support(learner.prior)
+    predictor = learner(support)
+    query     = episode.query(predictor)
+    loss      = tasks.objective(predictor(query.x), query).mean() + learner.penalty()
+
+A domain must give `metric`, `spec`, `sample` and `measure`. The rest has defaults.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from hashlib import sha256
+from typing import Any, ClassVar
+
+from torch import Tensor
+
+from mcl.errors import UserError
+from mcl.learners.base import Learner
+from mcl.plugins import own_name
+from mcl.protocol import Episode, Given, Predictor, Spec, on_device
+from mcl.random import SPLITS, Split, TaskRandom
+from mcl.recipe import Recipe
+from mcl.scores import Score
+from mcl.settings import Configurable, setting_names
+
+
+@dataclass(eq=False, repr=False)
+class Tasks(Configurable, ABC):
+    """A family of tasks. Subclass it as a dataclass; its fields are stored with a run."""
+
+    name: ClassVar[str] = "custom"
+    metric: ClassVar[str]
+    higher_is_better: ClassVar[bool] = True
+    protocol: ClassVar[tuple[str, ...]] = ()
+    """The settings that decide the test tasks. Two scores can be paired only if these agree."""
+    baselines: ClassVar[tuple[str, ...]] = ("cosine", "pooled", "optimal")
+    """The figures of `measure` that are a rival's `metric`. Results give the paired difference from each."""
+
+    @property
+    @abstractmethod
+    def spec(self) -> Spec: ...
+
+    @property
+    def recipe(self) -> Recipe:
+        """How `train` trains on these tasks unless it is told otherwise."""
+        return Recipe()
+
+    @property
+    def at_once(self) -> int:
+        """How many tasks to evaluate in one batch. It sets speed and memory, not results."""
+        return 100
+
+    @abstractmethod
+    def sample(self, rng: TaskRandom) -> Episode:
+        """One task of `rng.split` for each of `rng`'s streams."""
+
+    def objective(self, outputs: Tensor, query: Any) -> Tensor:
+        """The query loss that training minimises: [tasks]."""
+        return self.spec.loss(outputs, query)
+
+    @abstractmethod
+    def measure(self, episode: Any, support: Any, predictor: Predictor) -> dict[str, Tensor]:
+        """Each task's `metric`, and any figures to report beside it: name -> [tasks].
+
+        In those, NaN means not reported. That counts as 0, and a figure that no task reports is dropped.
+        A figure that is [tasks, points] becomes one of the score's `curves`.
+        """
+
+    def batch_losses(self, learner: Learner, rng: TaskRandom, recipe: Recipe) -> Iterator[Tensor]:
+        """Gather a training batch, and give the losses [tasks] of each update on it, at the weights of the moment."""
+        device, episode = learner.device, self.sample(rng)
+        support = episode.support(on_device(learner.prior, device)).to(device)
+        predictor = learner(support)
+        query = episode.query(on_device(predictor, device)).to(device)
+        for update in range(recipe.epochs * recipe.minibatches):
+            if update:
+                predictor = learner(support)
+            part = query.part(update % recipe.minibatches, recipe.minibatches)
+            yield self.objective(predictor(part.x), part)
+
+    def batch_figures(self, learner: Learner, rng: TaskRandom) -> dict[str, Tensor]:
+        """Gather one validation or test batch, and `measure` it."""
+        device, episode = learner.device, self.sample(rng)
+        support = episode.support(on_device(learner.prior, device)).to(device)
+        return self.measure(episode, support, on_device(learner(support), device))
+
+    def distinct(self, split: Split) -> int | None:
+        """How many independent tasks the split's episodes cycle through, if they do repeat."""
+        return None
+
+    def tally(self) -> dict[str, int]:
+        """What the last training batch used, such as an environment's steps. Metrics and results have the totals."""
+        return {}
+
+    def named_split(self, name: str) -> "Tasks":
+        """These tasks, tested on a split of the user's own."""
+        raise UserError(f"These tasks have no split '{name}'. Choose one of: {', '.join(SPLITS)}.")
+
+    def initialise(self, learner: Learner) -> None:
+        """Fit what a learner takes from the training data before its first step, such as a whitening."""
+
+    def seen_by(self, learner: Learner) -> "Tasks":
+        """These tasks, with their inputs made as the learner knows them."""
+        if learner.spec.kind != self.spec.kind:
+            raise UserError(
+                f"This learner predicts {learner.spec.kind}, but these tasks need {self.spec.kind}. "
+                "Build one from their spec."
+            )
+        known = {name: value for name, value in learner.spec.inputs.items() if name in setting_names(type(self))}
+        return self if all(getattr(self, name) == value for name, value in known.items()) else replace(self, **known)
+
+    def prepared(self, learner: Learner, split: Split) -> "Tasks":
+        """These tasks, ready for many episodes of this learner and split. A place for caches and checks."""
+        return self
+
+    def tested_on(self, split: Split) -> dict[str, Any]:
+        """JSON that is equal for two families only if their tasks are. A None or False counts as left out."""
+        identity = {name: value for name, value in self.settings.items() if name in self.protocol}
+        if "classes" in identity:  # MOVING
+            identity["classes"] = sha256(repr(identity["classes"]["test"]).encode()).hexdigest()[:12]
+        if "series" in identity:
+            identity["series"] = identity["series"]["test"]
+        if self.protocol and not own_name(type(self).sample):
+            return identity
+        # No setting tells what the user's own code draws, but its first tasks do.
+        episode = self.sample(TaskRandom(range(2), split=split))
+        if not isinstance(episode, Given):
+            return (identity or self.settings) | {"class": type(self).__name__}
+        drawn = [part.double().numpy(force=True) for each in vars(episode).values() for part in (each.x, each.y)]
+        return identity | {"drawn": sha256(b"".join(part.round(3).tobytes() for part in drawn)).hexdigest()[:12]}
+
+    def own_test(self, learner: Learner, recipe: Recipe, episodes: int, seed: int) -> Score | None:
+        """A run's test, where that is more than scoring its learner on the test split: cross-validation, say."""
+        return None
+
+    def labels(self, learner: Learner) -> dict[str, str]:
+        """What to call a figure of `measure` in print, where its name does not say enough."""
+        return {}
+
+    def reported(self, score: Score, learner: Learner, recipe: Recipe) -> dict[str, Any]:
+        """Further keys for a run's results, as JSON. A list under "sentences" is printed below the score."""
+        return {}
+
+    def notes(self) -> list[str]:
+        """What a reader must know to judge a result on these tasks."""
+        return []
+
+    def close(self) -> None:
+        """Release processes and files. The tasks stay usable, and open them again when needed."""
