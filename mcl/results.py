@@ -1,13 +1,13 @@
 """A test's results as plain data. docs/formats.md lists the keys."""
 
 import math
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from mcl.learners.base import Learner
 from mcl.recipe import Recipe
+from mcl.runs import Run
 from mcl.scores import Score, differences
 from mcl.tasks import Tasks
 
@@ -23,15 +23,14 @@ def finite(value: float) -> float | None:
     return value if math.isfinite(value) else None
 
 
-def summarise(score: Score, tasks: Tasks, learner: Learner, recipe: Recipe, folder: Path) -> Results:
+def summarise(score: Score, tasks: Tasks, learner: Learner, recipe: Recipe, run: Run) -> Results:
     labels = tasks.labels(learner)
     results: Results = {"metric": score.metric, **figure(score), "episodes": score.episodes}
-    results |= {
-        "method": learner.method,
-        "run": str(folder),
-        "protocol": {"tasks": tasks.name, **(score.tested_on or {})},
-    }
-    results["notes"] = tasks.notes()
+    results |= {"method": learner.method, "run": str(run.folder), "notes": [*tasks.notes()]}
+    results["protocol"] = {"tasks": tasks.name, **(score.tested_on or {})}
+    if not run.trained:
+        results["notes"].append("Training is unfinished, so these are its best weights so far.")
+    results |= {name: row[name] for row in run.history[-1:] for name in tasks.tally() if name in row}
     results["beside"] = {
         name: figure(other)
         | ({"difference": figure(score - other)} if name in tasks.baselines else {})

@@ -40,6 +40,10 @@ Backbone = Annotated[str | None, Option(help="conv4, resnet12, a run to start fr
 DataDir = Annotated[Path | None, Option(help="Holds one folder per data set. The default is MCL_DATA_DIR.")]
 Env = Annotated[str | None, Option(help="A Gymnasium ID, or module:function in the current folder.")]
 Decimal = Annotated[Literal[".", ","] | None, Option(help="The table's decimal mark, where it is ambiguous.")]
+Dates = Annotated[
+    Literal["dmy", "mdy", "ymd"] | None, Option(help="The order of day, month and year, where dates leave it open.")
+]
+Sheet = Annotated[str | None, Option(help="The sheet of a workbook to read.")]
 TableFile = Annotated[Path | None, Option("--table", help="A CSV or .xlsx file of many short series.")]
 
 

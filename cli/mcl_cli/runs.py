@@ -14,6 +14,7 @@ def evaluate(
     episodes: Annotated[int | None, Option(help="Test tasks. By default, as many as the first run had.")] = None,
     shots: o.Shots = None,
     seed: Annotated[int, Option(help="Seed of the test tasks.")] = 0,
+    split: Annotated[str | None, Option(help="A named split of an environment's tasks.")] = None,
     data_dir: o.DataDir = None,
     env: o.Env = None,
     table: o.TableFile = None,
@@ -32,7 +33,7 @@ def evaluate(
         from mcl_tasks.experiments.prose import as_text, comparison
 
         runs = [Run(folder) for folder in folders]
-        changes = o.gather(None, assignments, shots=shots, env=env, table=table, data_dir=data_dir)
+        changes = o.gather(None, assignments, shots=shots, split=split, env=env, table=table, data_dir=data_dir)
         results = evaluate_runs(
             runs, changes, methods or (), domains or (), episodes=episodes, seed=seed, device=device
         )

@@ -5,7 +5,7 @@ from typing import Any
 
 from mcl.designs import is_made_with, method_named
 from mcl.hardware import pick_device
-from mcl.results import Results
+from mcl.results import Results, summarise
 from mcl.runs import Run
 from mcl_tasks.experiments.domain import Settings
 from mcl_tasks.experiments.experiment import trained
@@ -35,7 +35,8 @@ def evaluate_runs(
     results: list[Results] = []
     for run, experiment in zip(runs, experiments, strict=True):
         experiment.learner.to(pick_device(device))
-        results.append(experiment.results(run, results[0]["episodes"] if results else episodes, seed))
+        score = experiment.test(results[0]["episodes"] if results else episodes, seed)
+        results.append(summarise(score, experiment.tasks, experiment.learner, experiment.recipe, run))
     return results
 
 

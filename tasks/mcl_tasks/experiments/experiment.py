@@ -17,7 +17,7 @@ from mcl.evaluation import final_test
 from mcl.hardware import pick_device
 from mcl.plugins import own_name
 from mcl.progress import shown
-from mcl.results import Results, summarise
+from mcl.results import Results
 from mcl.runs import Run
 from mcl.settings import setting_names
 from mcl_tasks import plotting
@@ -115,13 +115,6 @@ class Experiment:
 
     def test(self, episodes: int | None = None, seed: int = 0) -> Score:
         return final_test(self.learner, self.tasks, self.recipe, episodes, seed)
-
-    def results(self, run: Run, episodes: int | None = None, seed: int = 0) -> Results:
-        """The results of a new test of a run's learner."""
-        results = summarise(self.test(episodes, seed), self.tasks, self.learner, self.recipe, run.folder)
-        if not run.trained:
-            results["notes"].append("Training is unfinished, so these are its best weights so far.")
-        return results
 
     def _plot(self, run: Run) -> None:
         curves = plotting.learning_curves({self.learner.method: run.history}, self.tasks.metric, self.tasks.baselines)

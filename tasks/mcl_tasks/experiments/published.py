@@ -25,14 +25,18 @@ _FIGURES: dict[tuple[str, str, str, int], dict[int, float]] = {
 }
 
 
-def published(tasks: Tasks, learner: Learner) -> float | None:
-    """Training may still differ from the paper's. Anything that earns a note makes a result incomparable."""
+def published(tasks: Tasks, learner: Learner) -> dict[str, float]:
+    """The key for a run's results, if there is a figure.
+
+    Training may still differ from the paper's. Anything that earns a note makes a result incomparable.
+    """
     settings: dict[str, Any] = tasks.settings
     subject = settings.get("dataset", tasks.name)
     required = {"noise": 0, "frequency_spread": 0, "queries": 5 if subject == "omniglot" else 15}
     if any(settings.get(name, value) != value for name, value in required.items()) or tasks.notes():
-        return None
+        return {}
     if (learner.norm == "batch") != learner.method.startswith("l2ae"):
-        return None
+        return {}
     key = subject, settings.get("backbone", ""), learner.method, settings.get("ways", 0)
-    return _FIGURES.get(key, {}).get(settings.get("shots", 0))
+    figure = _FIGURES.get(key, {}).get(settings.get("shots", 0))
+    return {"published": figure} if figure else {}
