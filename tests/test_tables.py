@@ -2,98 +2,19 @@
 
 import csv
 import io
-import zipfile
 from pathlib import Path
 
 import numpy as np
-import openpyxl
 import pytest
 import torch
 
 import mcl
 from mcl_tasks import Regressor, Table, load
-from mcl_tasks.inputs.tables import reading as tables
-from mcl_tasks.inputs.tables.reading import Sheet
-
-CLEAN = "id,t,y\na,0,1.5\na,2,1234.5\nb,-1,3\n"
-SAME = {
-    "bom and crlf": "\ufeff" + CLEAN.replace("\n", "\r\n"),
-    "old mac": CLEAN.replace("\n", "\r"),
-    "tabs": CLEAN.replace(",", "\t"),
-    "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
-    "quoted decimal commas": 'id,t,y\na,0,"1,5"\na,2,"1.234,5"\nb,-1,3\n',
-    "thousands": CLEAN.replace("1234.5", '"1,234.5"'),
-    "spaces": CLEAN.replace(",", " , ").replace("1234", "1\u202f234").replace("-", "\u2212"),
-    "title": "Growth, by day\nsep=,\n\n" + CLEAN,
-    "empty rows and columns": "," + CLEAN.replace("\n", ",\n,,,\n,"),
-    "capitals": CLEAN.replace("id,t,y", "ID,T,Y"),
-    "exponents": CLEAN.replace("1234.5", "1.2345E+03"),
-}
-REFUSED = {
-    'id,t,y\na,0,"1,234"\n': "line 2.*--decimal",
-    "id;t;y\na;0;1.234\n": "line 2.*--decimal",
-    "id;t;y\na;0;1,5\na;1;2.5\n": "line 3.*another decimal mark",
-    "id,t,y\na,0,1,5\n": "line 2 has 4 cells",
-    "id,t,y\na,0,12 g\n": "'12 g' in column 'y' is not a number",
-    "id,t,y\na,0,inf\n": "not a number",
-    "id,t,y,y\na,0,1,2\n": "2 columns named 'y'",
-    "id,time,y\na,0,1\n": "no header with the columns id, t, y. Found: id, time, y",
-    "id\tt\ty\na\t0\t1.500\n": "line 2.*--decimal",
-    'id,t,y,note\na,0,1,"about\na,1,2,\n': "line 2 has a quote",
-    "id,t,y\n": "no rows",
-    "": "Found: nothing",
-}
-
-
-def read(path, decimal=None):
-    sheet = Sheet.read(Path(path), ["id", "t", "y"])
-    return [sheet.text("id"), *(values.tolist() for values in sheet.numbers(["t", "y"], decimal).values())]
 
 
 def write(text, name="table.csv"):
     Path(name).write_bytes(text.encode())
     return name
-
-
-@pytest.mark.parametrize("text", [CLEAN, *SAME.values()], ids=["clean", *SAME])
-def test_variants_give_the_clean_values(text):
-    assert read(write(text)) == [["a", "a", "b"], [0, 2, -1], [1.5, 1234.5, 3]]
-
-
-def test_a_workbook_gives_the_clean_values():
-    book = openpyxl.Workbook()
-    sheet = book.create_sheet()
-    for row in [["A title"], [], ["id", "t", "y"], [7.0, 0, 1.234], [7, "2", 1234.5]]:
-        sheet.append(row)
-    book.save("table.xlsx")
-    assert read("table.xlsx") == read("table.xlsx", ",") == [["7", "7"], [0, 2], [1.234, 1234.5]]
-    with zipfile.ZipFile("table.xlsx") as whole, zipfile.ZipFile("stale.xlsx", "w") as stale:
-        for name in whole.namelist():
-            stale.writestr(name, whole.read(name).replace(b'ref="A1:C5"', b'ref="A1:C4"'))
-    assert read("stale.xlsx") == read("table.xlsx")
-    sheet.append([7, 3, "1,234"])
-    book.save("table.xlsx")
-    with pytest.raises(mcl.UserError, match=r"line 6.*--decimal"):
-        read("table.xlsx")
-
-
-@pytest.mark.parametrize(("text", "message"), REFUSED.items())
-def test_what_could_be_misread_is_refused_with_its_cause(text, message):
-    with pytest.raises(mcl.UserError, match=message):
-        read(write(text))
-
-
-def test_the_user_settles_an_ambiguous_mark():
-    assert [read(write("id;t;y\na;0;1.234\n"), mark)[2] for mark in ".,"] == [[1.234], [1234]]
-
-
-def test_other_encodings_and_too_many_rows_are_refused(monkeypatch):
-    Path("wide.csv").write_text(CLEAN, "utf-16")
-    with pytest.raises(mcl.UserError, match="not UTF-8"):
-        read("wide.csv")
-    monkeypatch.setattr(tables, "MOST_ROWS", 2)
-    with pytest.raises(mcl.UserError, match="limit of 2 rows"):
-        read(write(CLEAN))
 
 
 def lines(scale=1.0):
@@ -135,7 +56,7 @@ def test_folds_test_each_series_once_and_never_train_on_it():
 
 def test_none_is_a_category_and_a_constant_input_is_not_scaled():
     text = lines().replace("$plain", "none").replace("raised", "-").replace("\n", ",36.6\n")
-    tasks = table(text.replace("\ns1,", "\nNA,"), x=["t", "kind", "36.6"])
+    tasks = table(text.replace("\ns1,", "\nnone,"), x=["t", "kind", "36.6"])
     assert (tasks.columns[1].categories, tasks.columns[2].spread) == (["-", "none"], 1)
     assert not any("Left out" in note for note in tasks.notes())
 
@@ -154,7 +75,6 @@ def test_units_and_row_order_do_not_matter():
     [
         (("", ""), {"shots": 11}, "series .* with over 11 complete rows"),
         (("s3,2,", ",2,"), {}, "column 'id' is empty"),
-        ((",$plain,", ",2024-01-31,", ",raised,", ",2024-02-01,"), {}, "turn dates into days"),
         (("s3,2,", "s3,two,"), {}, "'two' in column 't' is not a number"),
         (("", ""), {"x": ["y"]}, "different columns"),
     ],

@@ -1,55 +1,122 @@
 """How a table's cells become a network's numbers, whatever their units."""
 
+import logging
 import re
+from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 from unicodedata import normalize
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from mcl import UserError
-from mcl_tasks.inputs.tables.reading import NO_CATEGORY, NO_NUMBER, DecimalMark, Sheet, is_number
+from mcl_tasks.inputs.tables.dates import DateOrder, days, share_of_dates
+from mcl_tasks.inputs.tables.reading import NO_CATEGORY, NO_NUMBER, DecimalMark, Sheet, number
 
 MOST_CATEGORIES = 100
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Column:
-    """A number, standardised by the training series, or one of a list of categories."""
+    """A number or a date, standardised by the training series, or one of a list of categories."""
 
     name: str
     mean: float = 0.0
     spread: float = 1.0
     categories: list[str] | None = None
+    date: bool = field(default=False, repr=False)
+    """If so, the mean and the spread are in days since 1970."""
 
     @property
     def width(self) -> int:
         return len(self.categories) if self.categories else 1
+
+    @property
+    def note(self) -> str | None:
+        """How it was read, unless as plain numbers."""
+        if self.categories:
+            return f"Read {self.name} as categories: {', '.join(self.categories)}."
+        return f"Read {self.name} as dates or times." if self.date else None
+
+    def restore(self, standardised: ArrayLike) -> NDArray[Any]:
+        """Back to the user's units, or to datetime64."""
+        values = np.asarray(standardised, float) * self.spread + self.mean
+        return np.asarray((values * 86400).round().astype("datetime64[s]") if self.date else values)
 
 
 def _key(category: str) -> str:
     return normalize("NFKC", category).casefold()
 
 
+def _is_number(text: str) -> bool:
+    return any(number(text, mark) is not None for mark in ".,")
+
+
+def labels(sheet: Sheet, name: str, known: Collection[str] = ()) -> list[str]:
+    """A column of names. Programs write 7 as 7.0 and a day as its midnight, so these count as one name.
+
+    It takes the spelling in `known`, or else the short one.
+    """
+
+    def short(text: str) -> str:
+        return re.sub(r"^(-?\d+)[.,]0$|^(\d{4}-\d\d-\d\d)[ T]00:00:00$", r"\1\2", text)
+
+    spellings = {short(text): text for text in known} | {text: text for text in known}
+    for text in set(sheet.text(name)) - spellings.keys():
+        spellings[text] = spellings.get(short(text), short(text))
+    return [spellings[text] for text in sheet.text(name)]
+
+
 def is_categorical(sheet: Sheet, name: str, declared: Collection[str]) -> bool:
-    """Words are categories. Dates, and numbers with units, would be misread as such, so they are refused."""
-    cells = [
-        (line, text) for line, text in zip(sheet.lines, sheet.text(name), strict=True) if _key(text) not in NO_NUMBER
-    ]
+    """Words are categories. Numbers with units, or among marks such as <LOD, would be misread so, and are refused."""
     if name in declared:
         return True
-    if cells and 2 * sum(is_number(text) for _, text in cells) >= len(cells):
+    counts = Counter(text for text in sheet.text(name) if _key(text) not in NO_NUMBER)
+    words = [text for text in counts if not _is_number(text)]
+    if not words:
+        return not counts and any(_key(text) not in NO_CATEGORY for text in sheet.text(name))
+    if share_of_dates(sheet, name, None) >= 0.5:
         return False
-    numeric = [(line, text) for line, text in cells if re.match(r"\W*\d|\w+\.? \d+,? \d{4}", text)]
-    if 2 * len(numeric) > len(cells):
+    numeric = [text for text in counts if re.match(r"\W*\d|[\w.]+ \d+,? \d{4}", text)]
+    fractions = any(re.search(r"\d[.,]\d", text) for text in counts.keys() - words)
+    odd = sheet.cite(name, sheet.text(name).index(words[0]))
+    if fractions or 2 * len(words) <= len(counts) or 2 * sum(counts[text] for text in numeric) > counts.total():
         raise UserError(
-            f"{sheet.path}, line {numeric[0][0]}: '{numeric[0][1]}' in column '{name}' is not a plain number. "
-            f"Remove units, and turn dates into days; or, if these are categories, add --categorical {name}."
+            f"{odd} is not a number or a whole date. Correct it, remove units or empty it; "
+            f"or, if these are categories, add --categorical {name}."
         )
+    if len(words) < len(counts):
+        logger.warning(f"{odd} is not a number, so the numbers in that column count as categories too.")
     return True
+
+
+def _holds_dates(sheet: Sheet, name: str, order: DateOrder | None) -> bool:
+    """Digits alone, such as 20240128, could be either, so they are dates only once an order is given."""
+    texts = [text for text in dict.fromkeys(sheet.text(name)) if _key(text) not in NO_NUMBER]
+    if not all(map(_is_number, texts)):
+        return share_of_dates(sheet, name, None) >= 0.5
+    compact = all(re.fullmatch(r"(19|20)\d{4,12}|\d{3,4}(19|20)\d\d", text) for text in texts)
+    if not (compact and share_of_dates(sheet, name, order) == 1):
+        return False
+    if not order:
+        logger.warning(
+            f"{sheet.cite(name, sheet.text(name).index(texts[0]))} looks like a date, but is read as a number. "
+            "If it is a date, give the order of its parts: --dates ymd, dmy or mdy."
+        )
+    return bool(order)
+
+
+def _values(
+    sheet: Sheet, columns: list[Column], decimal: DecimalMark | None, dates: DateOrder | None
+) -> dict[str, NDArray[np.float64]]:
+    numbers = sheet.numbers([each.name for each in columns if not (each.categories or each.date)], decimal)
+    return numbers | {each.name: days(sheet, each.name, dates) for each in columns if each.date}
 
 
 def fit_columns(
@@ -58,23 +125,26 @@ def fit_columns(
     categorical: Collection[str],
     training: NDArray[np.bool_],
     decimal: DecimalMark | None,
+    dates: DateOrder | None = None,
 ) -> list[Column]:
     """Scales come from the `training` rows alone."""
-    numbers = sheet.numbers([name for name in names if name not in categorical], decimal)
-    columns = []
-    for name in names:
-        if name in categorical:
-            spellings = {_key(text): text for text in reversed(sheet.text(name)) if _key(text) not in NO_CATEGORY}
-            if len(spellings) > MOST_CATEGORIES:
-                raise UserError(
-                    f"Column '{name}' has {len(spellings)} categories, over the limit of {MOST_CATEGORIES}. "
-                    "Merge some, or leave the column out."
-                )
-            columns.append(Column(name, categories=[spellings[key] for key in sorted(spellings)]))
-        else:
-            values = numbers[name][training]
-            columns.append(Column(name, float(values.mean()), float(values.std()) if np.ptp(values) else 1.0))
-    return columns
+    scaled = [Column(name, date=_holds_dates(sheet, name, dates)) for name in names if name not in categorical]
+    values, columns = _values(sheet, scaled, decimal, dates), {}
+    for column in scaled:
+        seen = values[column.name][training]
+        spread = float(seen.std()) if np.ptp(seen) else 1.0
+        columns[column.name] = Column(column.name, float(seen.mean()), spread, date=column.date)
+    return [columns.get(name) or _fit_categories(sheet, name) for name in names]
+
+
+def _fit_categories(sheet: Sheet, name: str) -> Column:
+    spellings = {_key(text): text for text in reversed(labels(sheet, name)) if _key(text) not in NO_CATEGORY}
+    if len(spellings) > MOST_CATEGORIES:
+        raise UserError(
+            f"Column '{name}' has {len(spellings)} categories, over the limit of {MOST_CATEGORIES}. "
+            "Merge some, or leave the column out."
+        )
+    return Column(name, categories=[spellings[key] for key in sorted(spellings)])
 
 
 def complete(sheet: Sheet, names: list[str], categorical: Collection[str]) -> NDArray[np.bool_]:
@@ -83,21 +153,23 @@ def complete(sheet: Sheet, names: list[str], categorical: Collection[str]) -> ND
     return np.asarray(np.all([[_key(text) not in gaps[name] for text in sheet.text(name)] for name in names], 0))
 
 
-def encode(sheet: Sheet, columns: list[Column], decimal: DecimalMark | None) -> Tensor:
+def encode(sheet: Sheet, columns: list[Column], decimal: DecimalMark | None, dates: DateOrder | None = None) -> Tensor:
     """[rows, total width], with NaN where a cell is missing."""
-    numbers = sheet.numbers([column.name for column in columns if not column.categories], decimal)
-    parts = []
-    for column in columns:
-        if not column.categories:
-            parts.append(((numbers[column.name] - column.mean) / column.spread)[:, None])
-            continue
-        places = dict.fromkeys(NO_CATEGORY, -1) | {_key(name): place for place, name in enumerate(column.categories)}
-        for line, text in zip(sheet.lines, sheet.text(column.name), strict=True):
-            if _key(text) not in places:
-                raise UserError(
-                    f"{sheet.path}, line {line}: '{text}' in column '{column.name}' was not in the training table. "
-                    f"Use one of: {', '.join(column.categories)}."
-                )
-        codes = np.vstack([np.eye(column.width), np.full(column.width, np.nan)])
-        parts.append(codes[[places[_key(text)] for text in sheet.text(column.name)]])
+    values = _values(sheet, columns, decimal, dates)
+    parts = [
+        _one_hot(sheet, column.name, column.categories)
+        if column.categories
+        else ((values[column.name] - column.mean) / column.spread)[:, None]
+        for column in columns
+    ]
     return torch.tensor(np.hstack(parts), dtype=torch.float32)
+
+
+def _one_hot(sheet: Sheet, name: str, categories: list[str]) -> NDArray[np.float64]:
+    places = dict.fromkeys(NO_CATEGORY, -1) | {_key(category): place for place, category in enumerate(categories)}
+    codes = [places.get(_key(text)) for text in labels(sheet, name, categories)]
+    if None in codes:
+        raise UserError(
+            f"{sheet.cite(name, codes.index(None))} was not in the training table. Use one of: {', '.join(categories)}."
+        )
+    return np.vstack([np.eye(len(categories)), np.full(len(categories), np.nan)])[np.array(codes)]
