@@ -1,52 +1,121 @@
-"""Predictions on standard output, one record at a time."""
+"""Predictions on standard output. Users' text stays text, whether a terminal or a spreadsheet shows it."""
 
 import csv
+import io
 import json
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any
 
+Record = dict[str, Any]
+"""A photo's "path", or a row's "line", "inputs" and "others"; then the figures, and perhaps an "error"."""
 
-def emit_records(records: Iterable[dict[str, Any]], style: str) -> int:
-    """Print each record as it comes, as "json", "csv" or "text", and return how many hold an error."""
-    failures, printed = 0, 0
-    for record in records:
-        if "error" in record:
-            failures += 1
-            print(f"Error: {record['error']}", file=sys.stderr)
-        if style == "json":
-            print("," if printed else "[", json.dumps(record), sep="\n", end="")
-        elif "path" in record or "line" in record:
-            _print_row(record, style, header=not printed)
-        else:  # A whole table failed, so there is no row to show.
-            continue
-        printed += 1
-    if style == "json":
-        print("\n]" if printed else "[]")
+FIGURES = ("path", "label", "best", "probability", "familiarity", "prediction", "low", "high")
+WIDEST = 40
+
+
+def printable(text: str, keep: str = "") -> str:
+    """Spell out control characters, but for those to `keep`, since a terminal would obey them."""
+    controls = "[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]"
+    return re.sub(controls, lambda match: match[0] if match[0] in keep else ascii(match[0])[1:-1], text)
+
+
+def emit_records(records: Iterable[Record], style: str) -> int:
+    """Print the records as "json", "csv" or "text", and return how many hold an error."""
+    failures = 0
+
+    def reported() -> Iterator[Record]:
+        nonlocal failures
+        for record in records:
+            if "error" in record:
+                failures += 1
+                print(f"Error: {printable(record['error'])}", file=sys.stderr)
+            yield record
+
+    for line in {"json": _json, "csv": _csv, "text": _text}[style](reported()):
+        encoding = sys.stdout.encoding or "utf-8"
+        print(line.encode(encoding, "backslashreplace").decode(encoding))
     return failures
 
 
-def _print_row(record: dict[str, Any], style: str, *, header: bool) -> None:
-    figures = ("path", "label", "best", "probability", "familiarity", "prediction", "low", "high")
-    cells = [*record.get("inputs", {}).items(), *((name, record[name]) for name in figures if name in record)]
-    rows = list(zip(*cells, strict=True))[not header :]
-    if style == "csv":
-        csv.writer(sys.stdout, lineterminator="\n").writerows(map(_inert, row) for row in rows)
-    elif "path" in record:
-        print(f"{'unreadable' if 'error' in record else _label(record):<40} {record['path']}")
-    else:
-        for row in rows:
-            print(*(f"{value:>12.6g}" if isinstance(value, float) else f"{value or '':>12}" for value in row))
+def _json(records: Iterator[Record]) -> Iterator[str]:
+    last = "["
+    for index, record in enumerate(records):
+        yield last + "," * bool(index)
+        last = json.dumps(record, default=str)
+    yield "[]" if last == "[" else f"{last}\n]"
 
 
-def _label(record: dict[str, Any]) -> str:
-    if record["label"] is None:
-        return f"unknown (nearest: {record['best']})"
-    return f"{record['probability']:>4.0%} {record['label']}"
+def _cells(record: Record) -> dict[tuple[int, str], Any]:
+    """By their group and heading: the inputs, then the figures, then the other columns."""
+    groups = (
+        record.get("inputs", {}),
+        {name: record[name] for name in FIGURES if name in record},
+        record.get("others", {}),
+    )
+    return {(group, name): value for group, cells in enumerate(groups) for name, value in cells.items()}
+
+
+def _grid(records: Iterator[Record]) -> Iterator[list[Any]]:
+    """The headings and the rows. Files may differ in their columns, so rows wait for all; photos come at once."""
+    rows = (record for record in records if "path" in record or "line" in record)  # A failed table has no row.
+    if not (first := next(rows, None)):
+        return
+    held = [first] if "path" in first else [first, *rows]
+    layout = sorted(dict.fromkeys(key for record in held for key in _cells(record)), key=lambda key: key[0])
+    headings: dict[tuple[int, str], str] = {}
+    taken = {name for group, name in layout if group == 1}
+    for group, name in layout:
+        heading = name
+        while group != 1 and heading in taken:
+            heading += "_input"
+        headings[group, name] = heading
+        taken.add(heading)
+    yield list(headings.values())
+    for cells in map(_cells, chain(held, rows)):
+        yield [cells.get(key) for key in layout]
+
+
+def _csv(records: Iterator[Record]) -> Iterator[str]:
+    for row in _grid(records):
+        line = io.StringIO()
+        csv.writer(line).writerow(map(_inert, row))  # With its own line end, the writer quotes both CR and LF.
+        yield line.getvalue().removesuffix("\r\n")
 
 
 def _inert(value: Any) -> Any:
     """A spreadsheet would run text that starts like a formula, so that gets a leading apostrophe."""
-    formula = isinstance(value, str) and re.match(r"[=+@\t\r-]", value) and not re.fullmatch(r"[+-][\d.,eE]+", value)
-    return f"'{value}" if formula else value
+    if not isinstance(value, str):
+        return value
+    formula = re.match(r"\s*[=+@-]|[\t\r]", value) and not re.fullmatch(r"[+-][\d.,' ]*([eE][+-]?\d+)?%?", value)
+    return "'" * bool(formula) + printable(value, keep="" if sys.stdout.isatty() else "\t\r\n")
+
+
+def _text(records: Iterator[Record]) -> Iterator[str]:
+    if not (first := next(records, None)):
+        return
+    records = chain([first], records)
+    if "path" in first:
+        yield from (f"{printable(_verdict(record)):<40} {printable(record['path'])}" for record in records)
+    elif "label" in first:
+        for record in records:
+            if "line" in record:
+                yield f"{printable(_verdict(record)):<40} {' '.join(map(_shown, record['inputs'].values()))}"
+    else:
+        rows = [[_shown(value) for value in row] for row in _grid(records)]
+        widths = [min(WIDEST, max(12, *map(len, column))) for column in zip(*rows, strict=True)]
+        yield from (" ".join(map(str.rjust, row, widths)) for row in rows)
+
+
+def _shown(value: Any) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else printable("" if value is None else str(value))
+
+
+def _verdict(record: Record) -> str:
+    if "error" in record:
+        return "unreadable"
+    if record["label"] is None:
+        return f"unknown (nearest: {record['best']})"
+    return f"{record['probability']:>4.0%} {record['label']}"
