@@ -1,7 +1,7 @@
 """Few-shot image classification (MCL, section 5.1; L2AE-D, section 4)."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
@@ -31,6 +31,9 @@ from mcl_tasks.inputs.images.backbones import Backbone
 from mcl_tasks.inputs.images.encoder import Features, ImageEncoder
 from mcl_tasks.inputs.images.hub import HubModel
 from mcl_tasks.inputs.images.preprocessing import Pixels, Preprocessing
+
+# After this many, under 2% of the earlier running statistics is left.
+SETTLING_EPISODES = 40
 
 
 @dataclass(eq=False, repr=False)
@@ -176,6 +179,18 @@ class Images(Tasks):
     def sample(self, rng: TaskRandom) -> Given:
         rows, take = self.table(rng.split)
         return episode(draw_rows(rows, rng, self.ways, self.shots + self.queries), self.shots, take)
+
+    def batch_losses(self, learner: Learner, rng: TaskRandom, recipe: Recipe) -> Iterator[Tensor]:
+        yield from super().batch_losses(learner, rng, recipe)
+        if learner.dropout and not _encoder(learner).frozen and recipe.validates_after(rng.step + 1):
+            self._settle_statistics(learner, rng.step)
+
+    @torch.no_grad()
+    def _settle_statistics(self, learner: Learner, step: int) -> None:
+        """Dropout widens the activations, so BatchNorm's running statistics are taken anew without it."""
+        for index in range(SETTLING_EPISODES):
+            given = self.sample(TaskRandom(range(index, index + 1), split="train", step=step))
+            learner.encoder(given.asked.x.to(learner.device), Scope())
 
     def batch_figures(self, learner: Learner, rng: TaskRandom) -> dict[str, Tensor]:
         """Beside a head stand the plain ones, on the same features and episodes."""
