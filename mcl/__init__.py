@@ -1,5 +1,6 @@
 """Few-shot learning from meta-components. This core knows no domain; `mcl_tasks` holds those."""
 
+from mcl.checks.contract import check_learner
 from mcl.components import MetaComponents
 from mcl.encoders.base import MLP, Encoder
 from mcl.encoders.scope import Scope
@@ -25,5 +26,5 @@ __all__ = [
     "AMCL", "ANIL", "CAVIA", "L2AE", "L2AED", "MAML", "MCL", "METHODS", "MLP", "AMCLRidge", "Concat", "Cosine",
     "Encoder", "Examples", "Given", "HeadLearner", "Learner", "Matching", "MetaComponents", "MetaSGD", "Pooled",
     "ProtoNet", "Recipe", "Relation", "Scope", "Score", "Spec", "TaskRandom", "Tasks", "UserError", "Whitened",
-    "evaluate", "train",
+    "check_learner", "evaluate", "train",
 ]  # fmt: skip

@@ -100,8 +100,17 @@ def _check_same(run: Run, learner: Learner, tasks: Tasks, recipe: Recipe) -> Non
             stored = config[part].get(name, OWN_OBJECT)
             # Files may have moved, so paths are not compared.
             moved = part == "tasks" and isinstance(getattr(owner, name), Path | None)
-            if not (moved or stored == value or OWN_OBJECT in (stored, value)):
+            if not (moved or _same(stored, value)):
                 raise refuse(name, stored, value)
+
+
+def _same(stored: object, value: object) -> bool:
+    """What a later release adds to a setting is not compared, and an object of the user's own cannot be."""
+    if isinstance(stored, dict) and isinstance(value, dict):
+        return all(_same(each, value.get(name)) for name, each in stored.items())
+    if isinstance(stored, list) and isinstance(value, list):
+        return len(stored) == len(value) and all(map(_same, stored, value))
+    return stored == value or OWN_OBJECT in (stored, value)
 
 
 class Trainer:

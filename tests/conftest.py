@@ -32,6 +32,10 @@ def own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("MCL_DATA_DIR", raising=False)
     monkeypatch.setattr(sys, "path", list(sys.path))
+    yield
+    for path in tmp_path.rglob("*.py"):  # Another test may write another module of the same name.
+        if str(getattr(sys.modules.get(path.stem), "__file__", None)) == str(path):
+            del sys.modules[path.stem]
 
 
 @pytest.fixture

@@ -1,15 +1,20 @@
-"""Against learn2learn, where it is installed (docs/speed.md says how)."""
+"""Against learn2learn, where it is installed (docs/contributing.md says how). CI installs it."""
 
+import sys
 import warnings
+from types import ModuleType
 
 import pytest
 import torch
 import torch.nn.functional as F
 
 import mcl
+from mcl.checks.problems import TASKS
 from mcl_tasks import Reinforcement, TaskSets
-from toys import TASKS, toy
+from toys import toy
 
+# Only this part of it needs torchvision, which would bring a far larger torch with it.
+sys.modules.setdefault("learn2learn.vision", ModuleType("learn2learn.vision"))
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")
     l2l = pytest.importorskip("learn2learn")

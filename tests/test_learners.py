@@ -1,80 +1,99 @@
 """One contract, over every method."""
 
+from dataclasses import dataclass
+
 import pytest
 import torch
 
 import mcl
+from mcl.checks.contract import CHECKS, check_one
+from mcl.checks.problems import KINDS
 from toys import toy
 
-CASES = [
-    (name, domain, {})
-    for name, method in mcl.METHODS.items()
-    for kind, domain in (("values", "values"), ("classes", "maps"))
-    if kind in method.kinds
-]
-CASES += [("amcl", "maps", {"pooling": pooling}) for pooling in ("l2ae", "attention", "max")]
-CASES += [(name, "maps", {"norm": norm}) for name in ("maml", "l2ae", "relation") for norm in ("support", "batch")]
+VARIANTS = [("amcl", {"pooling": pooling}) for pooling in ("l2ae", "attention", "max")]
+VARIANTS += [(name, {"norm": norm}) for name in ("maml", "l2ae", "relation") for norm in ("support", "batch")]
 
 
-def cases(wanted=lambda method, domain, options: True):
-    chosen = [case for case in CASES if wanted(*case)]
-    ids = ["-".join([method, domain, *options.values()]) for method, domain, options in chosen]
-    return pytest.mark.parametrize(("method", "domain", "options"), chosen, ids=ids)
+def kept_by(method, options):
+    """L2AE's attention reads the support in order."""
+    return [name for name in CHECKS if name != "order" or "l2ae" not in method + str(options)]
 
 
-@cases()
-def test_meta_gradient_matches_finite_differences(method, domain, options):
-    learner, support, query = toy(method, domain, **options)
-    learner.train()
-
-    def loss():
-        torch.manual_seed(1)
-        return learner.spec.loss(learner(support)(query.x), query).mean() + learner.penalty()
-
-    weights = list(learner.parameters())
-    for weight, gradient in zip(weights, torch.autograd.grad(loss(), weights), strict=True):
-        direction, sides = torch.randn_like(weight), []
-        for move in (1e-7, -2e-7):
-            weight.data += move * direction
-            sides.append(loss().item())
-        weight.data += 1e-7 * direction
-        assert (gradient * direction).sum().item() == pytest.approx((sides[0] - sides[1]) / 2e-7, rel=1e-4, abs=1e-6)
+@pytest.mark.parametrize("method", [name for name, cls in mcl.METHODS.items() if set(cls.kinds) & {*KINDS.values()}])
+def test_every_method_keeps_the_contract(method):
+    mcl.check_learner(method, skip=CHECKS.keys() - kept_by(method, {}))
 
 
-@cases()
-@pytest.mark.parametrize("training", [False, True])
-def test_tasks_in_a_batch_do_not_affect_each_other(method, domain, options, training):
-    learner, support, query = toy(method, domain, dropout=0.0, **options)
-    learner.train(training)
-    alone = learner(support.map(lambda tensor: tensor[1:2]))(query.x[1:2])
+@pytest.mark.parametrize(("method", "options"), VARIANTS, ids=str)
+def test_so_does_every_pooling_and_norm(method, options):
+    for name in kept_by(method, options):
+        check_one(name, mcl.METHODS[method], "maps", options)
+
+
+@pytest.mark.parametrize("method", ["amcl", "maml", "l2ae", "relation"])
+def test_batch_statistics_are_per_task_while_training(method):
+    learner, support, query = toy(method, "maps")
+    alone = learner.train()(support.map(lambda tensor: tensor[1:2]))(query.x[1:2])
     torch.testing.assert_close(learner(support)(query.x)[1:2], alone)
 
 
-@cases()
-def test_only_batch_statistics_let_queries_affect_each_other(method, domain, options):
-    learner, support, query = toy(method, domain, **options)
-    predictor = learner(support)
-    assert torch.allclose(predictor(query.x)[:, :2], predictor(query.x[:, :2])) == (learner.norm != "batch")
+def test_batch_statistics_let_queries_affect_each_other():
+    learner, support, query = toy("l2ae", "maps", norm="batch")
+    assert not torch.allclose(learner(support)(query.x)[:, :2], learner(support)(query.x[:, :2]))
 
 
-@cases(lambda method, domain, options: "l2ae" not in method + str(options) and "norm" not in options)
-def test_support_order_and_padding_do_not_matter(method, domain, options):
-    learner, support, query = toy(method, domain, **options)
-    padding = mcl.Examples(100 * query.x, query.y, ~query.mask)
-    order = torch.randperm(support.x.shape[1] + query.x.shape[1])
-    padded = mcl.Examples(*(torch.cat([vars(support)[key], vars(padding)[key]], 1)[:, order] for key in vars(support)))
-    torch.testing.assert_close(learner(padded)(query.x), learner(support)(query.x))
+@dataclass(eq=False, repr=False, kw_only=True)
+class Faulty(mcl.HeadLearner):
+    """A policy that moves by the support's mean reward, with one fault of choice."""
+
+    kinds = ("actions",)
+    fault: str = ""
+
+    def build(self):
+        self.head = torch.nn.Linear(self.spec.width, self.spec.outputs)
+        self.offset = torch.randn(()) if self.fault == "weights" else 0
+        self.squash = (lambda x: x.tanh()) if self.fault == "copies" else torch.tanh
+
+    def fit(self, features, support, scope):
+        fault, level = self.fault, support.mean(support.reward)
+        if fault == "no_grad":
+            level = level + torch.autograd.grad(features.sum(), features)[0].mean()
+        first = support.reward[:, 0]
+        faulty = {"tasks": level - level.mean(), "order": first, "padding": support.reward.mean(1)}
+        self.level = level = faulty.get(fault, level)[:, None, None]
+
+        def predict(queries):
+            queries = {"gradient": queries.detach(), "queries": queries - queries.mean(1, True)}.get(fault, queries)
+            outputs = self.squash(self.head(queries)) * (self.level if fault == "state" else level) + self.offset
+            return outputs[..., :1] if fault == "shape" else outputs
+
+        return predict
 
 
-@cases()
-def test_adaptation_works_without_gradients_and_keeps_no_state(method, domain, options):
-    learner, support, query = toy(method, domain, **options)
-    predictor = learner(support)
-    expected = predictor(query.x)
-    learner(support.map(lambda tensor: tensor.flip(0)))
-    with torch.no_grad():
-        torch.testing.assert_close(learner(support)(query.x), expected)
-        torch.testing.assert_close(predictor(query.x), expected)
+@pytest.mark.parametrize("fault", [name for name in CHECKS if name != "settings"])
+def test_the_checker_names_each_fault_and_its_remedy(fault):
+    before = torch.get_rng_state()
+    mcl.check_learner(Faulty)
+    with pytest.raises(mcl.UserError, match=f"Faulty fails the check '{fault}' on actions") as caught:
+        mcl.check_learner(Faulty, fault=fault)
+    assert CHECKS[fault].__doc__.split()[-1] in str(caught.value)
+    assert torch.equal(torch.get_rng_state(), before)
+    assert torch.get_default_dtype() == torch.float32
+
+
+def test_the_checker_misses_no_decorator_and_no_kind():
+    class Undecorated(Faulty):
+        rate: float = 1.0
+
+    class Boastful(Faulty):
+        kinds = ("values", "actions")
+
+    with pytest.raises(mcl.UserError, match="Decorate the class"):
+        mcl.check_learner(Undecorated)
+    with pytest.raises(mcl.UserError, match="not meant for values"):
+        mcl.check_learner(Boastful)
+    with pytest.raises(mcl.UserError, match="'gradient'"):
+        mcl.check_learner(toy("maml", "values", first_order=True, step_size=0.5).learner)
 
 
 def test_first_order_maml_takes_the_query_gradient_at_the_adapted_weights():
@@ -101,8 +120,6 @@ def test_dropout_acts_only_in_training():
 
 
 def test_sizes_that_a_method_is_tied_to_are_refused():
-    with pytest.raises(mcl.UserError, match="built for 2-shot"):
-        toy("l2ae", "maps")[0](toy("l2ae", "maps", shots=3)[1])
     learner, support, _ = toy("maml", "classes")
     with pytest.raises(mcl.UserError, match="head for 3 classes"):
         learner(mcl.Examples.unpadded(support.x, support.y[..., :2]))

@@ -86,5 +86,5 @@ class HeadLearner(Learner):
 
     def forward(self, support: Examples) -> Predictor:
         scope = self.scope()
-        head = self.fit(self.encoder(support.x, scope).flatten(2), support, scope)
+        head = self.fit(self.encoder(support.x, scope.over(support.mask)).flatten(2), support, scope)
         return lambda x: head(self.encoder(x, scope).flatten(2))

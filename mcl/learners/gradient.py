@@ -70,7 +70,7 @@ class MAML(Descending):
         scope = self.scope()
         shared = {name: weight for name, weight in self.encoder.named_parameters() if weight.requires_grad}
 
-        def run(weights: list[Tensor], x: Tensor) -> Tensor:
+        def run(weights: list[Tensor], x: Tensor, scope: Scope) -> Tensor:
             *inner, matrix, bias = weights
             named = dict(zip(shared, inner, strict=True))
             features = torch.func.functional_call(self.encoder, named, (x, scope), tie_weights=False)
@@ -78,13 +78,13 @@ class MAML(Descending):
 
         def loss(weights: list[Tensor]) -> Tensor:
             scope.statistics.clear()
-            return self.support_loss(run(weights, support.x), support)
+            return self.support_loss(run(weights, support.x, scope.over(support.mask)), support)
 
         start = [for_each_task(weight, len(support.x)) for weight in (*shared.values(), *self.head.parameters())]
         adapted = descend(loss, start, [self.step_sizes(len(start))] * self.steps, second_order=not self.first_order)
         if scope.statistics:
             loss(adapted)  # The queries need the support's statistics under the final weights.
-        return lambda x: run(adapted, x)
+        return lambda x: run(adapted, x, scope)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -1,0 +1,1 @@
+"""The contract that every learner must keep, as checks that run on toy problems."""
