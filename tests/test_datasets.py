@@ -21,6 +21,7 @@ from mcl_tasks.classification.datasets import layouts
 from mcl_tasks.classification.datasets.catalogue import DATA_SETS
 from mcl_tasks.classification.datasets.downloads import download
 from mcl_tasks.classification.datasets.pickles import read_pickle
+from mcl_tasks.inputs.cache import cache_folder
 
 SPLITS = ("train", "val", "test")
 
@@ -73,6 +74,19 @@ def tiered(name):
         put(f"{name}/{labels}", pickle.dumps({"label_specific": np.arange(2)}, protocol=2))
 
 
+def mini_of_ren(name):
+    mini(name)
+    Path(name, layouts.MINI_PICKLES["val"]).rename(f"{name}/mini-imagenet-cache-val.pkl")
+
+
+def tiered_of_learn2learn(name):
+    tiered(name)
+    for path in list(Path(name).iterdir()):
+        put(path.name.replace("imagenet-", "imagenet/"), path.read_bytes())
+        path.unlink()
+    Path(name).rmdir()
+
+
 def cifar(name):
     classes = two_classes(name)
     data = np.stack([plain(split, index, 32).transpose(2, 0, 1).flatten() for split, index, _ in classes])
@@ -96,8 +110,8 @@ def cub(name):
 @pytest.mark.parametrize(
     ("name", "layout"),
     [
-        *(("miniimagenet", layout) for layout in (folders, feat, mini)),
-        *(("tieredimagenet", layout) for layout in (folders, tiered)),
+        *(("miniimagenet", layout) for layout in (folders, feat, mini, mini_of_ren)),
+        *(("tieredimagenet", layout) for layout in (folders, tiered, tiered_of_learn2learn)),
         *(("fc100", cifar), ("cifar-fs", cifar), ("fc100", folders), ("cub", cub), ("cub", feat)),
     ],
 )
@@ -158,6 +172,7 @@ def test_a_pickle_cannot_run_code():
 
 
 def test_the_cache_is_used_and_notices_changes(monkeypatch):
+    monkeypatch.setenv("MCL_CACHE_DIR", "cache")
     folders("fc100")
     path = next(Path("cifar100/val").glob("*/1.png"))
 
@@ -168,21 +183,35 @@ def test_the_cache_is_used_and_notices_changes(monkeypatch):
     with monkeypatch.context() as patch:
         patch.delattr(layouts.Entry, "read")
         assert brightest() == 200
+    before = path.stat()
     put(path, png(np.full((32, 32, 3), 250, np.uint8)))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert brightest() == 250
     path.unlink()
     assert brightest() == 200
+    for index in cache_folder().rglob("*.json"):
+        index.write_text("{")
+    assert brightest() == 200
+    path.symlink_to("nowhere")
+    with pytest.raises(UserError, match=r"1\.png cannot be read"):
+        brightest()
+
+
+def test_a_class_folder_may_have_a_name_that_is_no_text():
+    for index in range(6):
+        put(os.fsdecode(b"photos/caf\xe9 %d/\xff.png" % index), png(plain("val", index)))
+    assert all(name.startswith("caf\\xe9") for name in Images("photos", ways=2).rows("val").names)
 
 
 @pytest.fixture
 def serve():
-    """Serves bytes on the loopback address. `length` may promise more than is sent."""
+    """Serves bytes on the loopback address. `length` may promise more than is sent. Like Zenodo, it wants a name."""
     pages = {}
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             body, length = pages[self.path]
-            self.send_response(200)
+            self.send_response(403 if "python-requests" in self.headers["User-Agent"] else 200)
             self.send_header("Content-Length", str(length))
             self.end_headers()
             self.wfile.write(body)
@@ -242,6 +271,12 @@ def test_a_bad_download_is_never_kept(name, body, length, md5, serve):
     with pytest.raises(UserError, match="Nothing was kept"):
         download({serve("good.pkl", WHOLE): None, serve(name, body, length): md5}, Path("data/set"))
     assert [path for path in Path("data").iterdir() if path.suffix != ".lock"] == []
+
+
+def test_a_download_takes_the_place_of_an_empty_folder(serve):
+    Path("data/set").mkdir(parents=True)
+    download({serve("a.pkl", WHOLE): None}, Path("data/set"))
+    assert Path("data/set/a.pkl").read_bytes() == WHOLE
 
 
 def test_no_connection_names_the_remedy(serve):

@@ -1,7 +1,9 @@
 """Decoded pixels and frozen features, kept on disk and mapped into memory, so that no data set need fit."""
 
 import os
+import shutil
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
@@ -9,11 +11,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from filelock import FileLock
 from numpy.typing import NDArray
 from torch import Tensor
 
-from mcl import files
+from mcl import UserError, files
 
 
 @dataclass(frozen=True)
@@ -48,8 +49,11 @@ def fingerprint(paths: Iterable[Path]) -> str:
     """Changes when a file is added, removed, renamed or written."""
     digest = sha256()
     for path in paths:
-        status = path.stat()
-        digest.update(repr((str(path), status.st_size, status.st_mtime_ns)).encode())
+        digest.update(os.fsencode(path))
+        with suppress(FileNotFoundError):  # Whoever reads it will name it.
+            status = path.stat()
+            # Copying and unpacking may keep the time of the last change to the content, but not to the file.
+            digest.update(repr((status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode())
     return digest.hexdigest()
 
 
@@ -58,23 +62,34 @@ def cached(key: object, version: str, produce: Callable[[], Iterable[tuple[str, 
 
     Of several processes, one produces and the others wait.
     """
-    stem = cache_folder() / "rows" / sha256(repr(key).encode()).hexdigest()[:24]
-    index_file, rows_file = stem.with_suffix(".json"), stem.with_suffix(".bin")
-    stem.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(stem.with_suffix(".lock")):
-        index = files.read_json(index_file) if index_file.exists() and rows_file.exists() else {}
-        if index.get("version") != version or index["bytes"] != rows_file.stat().st_size:
-            index_file.unlink(missing_ok=True)
-            index = {"version": version, "labels": []}
-            with rows_file.with_suffix(".partial").open("wb") as file:
-                for label, row in produce():
-                    file.write(row.tobytes())
-                    index["labels"].append(label)
-                    index.update(shape=row.shape, dtype=row.dtype.name)
-                index["bytes"] = file.tell()
-            rows_file.with_suffix(".partial").replace(rows_file)
+    folder = cache_folder() / "rows" / _name(key)
+    # Each version has files of its own, since Windows cannot replace one that some process has mapped.
+    index_file, rows_file = (folder / f"{_name(version)}.{ending}" for ending in ("json", "bin"))
+    with files.locked(folder):
+        try:
+            index = files.read_json(index_file)
+            whole = index["bytes"] == rows_file.stat().st_size
+        except (OSError, KeyError, UserError):
+            whole = False
+        if not whole:
+            shutil.rmtree(folder, ignore_errors=True)
+            index = _write(rows_file, produce())
             files.write_json(index_file, index)
         if not index["labels"]:
             return Rows.of(torch.empty(0), [])
         values = np.memmap(rows_file, index["dtype"], "c", shape=(len(index["labels"]), *index["shape"]))
     return Rows.of(torch.from_numpy(values), index["labels"])
+
+
+def _name(value: object) -> str:
+    return sha256(repr(value).encode()).hexdigest()[:24]
+
+
+def _write(path: Path, rows: Iterable[tuple[str, NDArray[Any]]]) -> dict[str, Any]:
+    index: dict[str, Any] = {"labels": []}
+    with files.replacing(path) as temporary, temporary.open("wb") as file:
+        for label, row in rows:
+            file.write(row.tobytes())
+            index["labels"].append(label)
+            index.update(shape=row.shape, dtype=row.dtype.name)
+        return index | {"bytes": file.tell()}

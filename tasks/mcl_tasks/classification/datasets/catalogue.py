@@ -33,12 +33,12 @@ class DataSet:
     rotations: bool = False
     """Whether each quarter turn of a class is a class of its own."""
     release: str | None = None
-    """The folder that the official archive unpacks to."""
+    """A folder or file that the official release unpacks to."""
 
     def locate(self, data_dir: Path | None) -> Path:
         """Its folder in the data folder, or the data folder itself if the release was unpacked right there."""
         base = (data_dir or Path(os.environ.get("MCL_DATA_DIR") or cache_folder() / "data")).expanduser()
-        here = self.release and (base.name == self.release or (base / self.release).is_dir())
+        here = self.release and (base.name == self.release or (base / self.release).exists())
         return base if here and not (base / self.folder).exists() else base / self.folder
 
     def find(self, root: Path) -> Layout:
@@ -108,6 +108,7 @@ DATA_SETS = {
         split=partial(published, "miniimagenet"),
         sources={_ZENODO + name: None for name in layouts.MINI_PICKLES.values()},
         least_per_class=600,
+        release=layouts.MINI_PICKLES["train"],
     ),
     "tieredimagenet": DataSet(
         "tieredimagenet",
@@ -115,6 +116,7 @@ DATA_SETS = {
         split=partial(published, "tieredimagenet"),
         sources={_ZENODO + name: None for pair in layouts.TIERED_PICKLES.values() for name in pair},
         least_per_class=700,
+        release="tiered-imagenet",
     ),
     "fc100": _fc100,
     "cifar-fs": replace(_fc100, split=partial(published, "cifar-fs")),

@@ -1,17 +1,19 @@
 """Fetching a data set. Its folder appears whole, or not at all."""
 
+import logging
 import shutil
+import sys
 import tarfile
 import tempfile
 import zipfile
 from collections.abc import Mapping
+from importlib.metadata import version
 from pathlib import Path
 
-from filelock import FileLock
-
-from mcl import UserError
-from mcl.progress import console
+from mcl import UserError, files
 from mcl_tasks.classification.datasets.pickles import read_pickle
+
+logger = logging.getLogger(__name__)
 
 
 def download(sources: Mapping[str, str | None], folder: Path) -> None:
@@ -19,17 +21,18 @@ def download(sources: Mapping[str, str | None], folder: Path) -> None:
     import pooch
 
     pooch.get_logger().setLevel("ERROR")
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.with_name(f".{folder.name}.lock")):
+    # Zenodo is reported to refuse the HTTP library's own name.
+    agent = {"User-Agent": f"mcl-toolkit/{version('mcl-toolkit')}"}
+    with files.locked(folder), files.writing(folder):
         if folder.exists() and any(folder.iterdir()):
             return
         with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".partial-") as temporary:
             staged = Path(temporary) / folder.name
             for address, md5 in sources.items():
                 name = address.rpartition("/")[2]
-                console.print(f"Downloading {address}")
+                logger.info("Downloading %s", address)
                 try:
-                    downloader = pooch.HTTPDownloader(progressbar=console.is_terminal)
+                    downloader = pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), headers=agent)
                     file = pooch.retrieve(address, md5 and f"md5:{md5}", name, temporary, downloader=downloader)
                     _unpack(Path(file), staged)
                 except (OSError, ValueError, tarfile.TarError, zipfile.BadZipFile) as error:
@@ -38,7 +41,9 @@ def download(sources: Mapping[str, str | None], folder: Path) -> None:
                         f"Could not download {address}: {reason}\nNothing was kept. Try again, or put a copy "
                         f"in {folder}, or give --data-dir a folder that holds '{folder.name}'."
                     ) from None
-            staged.replace(folder)
+            if folder.exists():
+                folder.rmdir()  # Windows renames nothing onto a folder, even an empty one.
+            staged.rename(folder)
 
 
 def _unpack(file: Path, folder: Path) -> None:

@@ -1,5 +1,6 @@
 """The ways in which image data sets lie on disk. Each reader returns None if its layout is not there."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,9 +50,13 @@ class Layout:
 
 def labelled_files(root: Path) -> list[Entry]:
     """Every image below a subfolder of `root`, labelled with that subfolder's name."""
-    # macOS spells accents in file names as separate characters, which look alike but compare unequal.
     folders = [folder for folder in visible(root) if folder.is_dir()]
-    return [Entry(normalize("NFC", folder.name), path) for folder in folders for path in image_files(folder)]
+    return [Entry(_label(folder.name), path) for folder in folders for path in image_files(folder)]
+
+
+def _label(name: str) -> str:
+    """macOS spells accents as separate characters, and a name from an old archive may be no text at all."""
+    return normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
 
 
 def class_folders(root: Path) -> Layout | None:
@@ -85,7 +90,7 @@ def csv_lists(root: Path) -> Layout | None:
     classes: Classes = {}
     for split, path in lists.items():
         sheet = Sheet.read(path, ["filename", "label"])
-        names, labels = sheet.text("filename"), sheet.text("label")
+        names, labels = sheet.cells["filename"], sheet.text("label")
         entries += [Entry(label, root / "images" / name) for name, label in zip(names, labels, strict=True)]
         classes[split] = sorted(set(labels))
     return Layout.of_files(entries, classes, lists.values())
@@ -93,13 +98,13 @@ def csv_lists(root: Path) -> Layout | None:
 
 def cub_release(root: Path) -> Layout | None:
     """CUB-200-2011 as released. Each photo is cropped to its bounding box, as in the MCL paper."""
-    root = root / "CUB_200_2011" if (root / "CUB_200_2011").is_dir() else root
+    root = _either(root / "CUB_200_2011", root)
     lists = root / "images.txt", root / "bounding_boxes.txt"
     if not all(path.exists() for path in lists):
         return None
     try:
         names, boxes = (
-            dict(line.split(maxsplit=1) for line in path.read_text().splitlines() if line) for path in lists
+            dict(line.split(maxsplit=1) for line in path.read_text("utf-8").splitlines() if line) for path in lists
         )
         entries = [
             Entry(name.split("/")[0], root / "images" / name, tuple(map(float, boxes[number].split())))
@@ -111,7 +116,7 @@ def cub_release(root: Path) -> Layout | None:
 
 
 def cifar_release(root: Path) -> Layout | None:
-    root = root / "cifar-100-python" if (root / "cifar-100-python").is_dir() else root
+    root = _either(root / "cifar-100-python", root)
     meta, *parts = files = [root / name for name in ("meta", "train", "test")]
 
     def entries(split: Split) -> Iterator[Entry]:
@@ -132,27 +137,43 @@ TIERED_PICKLES = {
 
 
 def mini_pickles(root: Path) -> Layout | None:
-    def entries(split: Split) -> Iterator[Entry]:
-        part = read_pickle(root / MINI_PICKLES[split])
-        for label, indices in part["class_dict"].items():
-            yield from (Entry(as_text(label), part["image_data"][index]) for index in indices)
-
-    files = [root / name for name in MINI_PICKLES.values()]
-    return Layout(files, entries) if all(path.exists() for path in files) else None
-
-
-def tiered_pickles(root: Path) -> Layout | None:
-    """These number each split's classes from 0, so a class is named by its split and number."""
-    files = [root / name for pair in TIERED_PICKLES.values() for name in pair]
-    if not all(path.exists() for path in files):
-        return None
-    labels = {
-        split: [f"{split}-{number}" for number in read_pickle(root / pair[1])["label_specific"]]
-        for split, pair in TIERED_PICKLES.items()
+    """Ren et al.'s cache files. Their own copy shortens "validation"."""
+    files = {
+        split: _either(root / name, root / name.replace("validation", "val")) for split, name in MINI_PICKLES.items()
     }
 
     def entries(split: Split) -> Iterator[Entry]:
-        for label, png in zip(labels[split], read_pickle(root / TIERED_PICKLES[split][0]), strict=True):
+        part = read_pickle(files[split])
+        for label, indices in part["class_dict"].items():
+            yield from (Entry(as_text(label), part["image_data"][index]) for index in indices)
+
+    return Layout(list(files.values()), entries) if all(path.exists() for path in files.values()) else None
+
+
+def tiered_pickles(root: Path) -> Layout | None:
+    """These number each split's classes from 0, so a class is named by its split and number.
+
+    Ren et al.'s archive and learn2learn have the names' common start as a folder.
+    """
+    root = _either(root / "tiered-imagenet", root)
+    pairs = {
+        split: [_either(root / name, root / name.removeprefix("tiered-imagenet-")) for name in pair]
+        for split, pair in TIERED_PICKLES.items()
+    }
+    files = [path for pair in pairs.values() for path in pair]
+    if not all(path.exists() for path in files):
+        return None
+    labels = {
+        split: [f"{split}-{number}" for number in read_pickle(pair[1])["label_specific"]]
+        for split, pair in pairs.items()
+    }
+
+    def entries(split: Split) -> Iterator[Entry]:
+        for label, png in zip(labels[split], read_pickle(pairs[split][0]), strict=True):
             yield Entry(label, png.encode("latin1") if isinstance(png, str) else bytes(np.frombuffer(png, np.uint8)))
 
     return Layout(files, entries, {split: sorted(set(names)) for split, names in labels.items()})
+
+
+def _either(first: Path, second: Path) -> Path:
+    return first if first.exists() else second
