@@ -7,9 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mcl import Scope
-from mcl.encoders import winograd
+from mcl.encoders import layers, plain
 from mcl.encoders.base import Folded
 from mcl.encoders.convnets import Conv4, ResNet12
+from mcl.encoders.fast import winograd
 from mcl.encoders.layers import ConvNorm, halve_and_rectify
 
 
@@ -88,7 +89,7 @@ def test_a_block_is_convolution_batch_norm_relu_and_pooling(channels, norm, trai
         torch.nn.init.normal_(tensor)
     support, query = torch.randn(2, 2, 4, *size, channels).double() + 1
 
-    def plain(task):
+    def written_out(task):
         known, asked = (F.conv2d(x[task].permute(0, 3, 1, 2), block.kernel, padding=1) for x in (support, query))
         variance, mean = torch.var_mean(known if norm == "support" else asked, (0, 2, 3), correction=0)
         if norm == "frozen" and not training:
@@ -98,10 +99,31 @@ def test_a_block_is_convolution_batch_norm_relu_and_pooling(channels, norm, trai
 
     scope = Scope(norm)
     block(support, scope)
-    actual, expected = block(query, scope, pool=True), torch.stack([plain(0), plain(1)])
+    actual, expected = block(query, scope, pool=True), torch.stack([written_out(0), written_out(1)])
     torch.testing.assert_close(actual, expected)
     gradients = (torch.autograd.grad(each.sin().sum(), list(block.parameters())) for each in (actual, expected))
     torch.testing.assert_close(*gradients)
+
+
+@pytest.mark.parametrize("norm", ["frozen", "support", "batch"])
+def test_the_switch_to_plain_kernels_changes_no_result(norm, monkeypatch):
+    torch.manual_seed(0)
+    network, x = Conv4(3).double().eval(), torch.randn(2, 3, 16, 16, 3).double()
+    fast = network(x, Scope(norm))
+    monkeypatch.setattr(layers, "kernels", plain)
+    monkeypatch.delattr(winograd, "convolve")
+    torch.testing.assert_close(network(x, Scope(norm)), fast)
+
+
+@pytest.mark.parametrize("norm", ["frozen", "support", "batch"])
+def test_padding_is_no_part_of_the_statistics(norm):
+    torch.manual_seed(0)
+    network, x = Conv4(3, 8), torch.randn(2, 5, 8, 8, 3)
+    mask = torch.tensor([[True, False, True, True, False], [True] * 5])
+    x[~mask] = 1e6
+    features = network(x, Scope(norm).over(mask))
+    for task in range(2):
+        torch.testing.assert_close(features[task, mask[task]], network(x[task, mask[task]][None], Scope(norm))[0])
 
 
 @pytest.mark.parametrize("channels", [3, 8])

@@ -16,7 +16,7 @@ from mcl_tasks.classification.datasets.catalogue import DATA_SETS
 from mcl_tasks.classification.episodes import draw_rows
 from mcl_tasks.classification.pretraining import Pretraining, augment
 from mcl_tasks.experiments.experiment import DOMAINS, Experiment
-from mcl_tasks.inputs.images.reading import Preprocessing
+from mcl_tasks.inputs.images.preprocessing import Preprocessing
 
 TINY = {"backbone": "conv4-small", "ways": 3, "queries": 3, "preprocessing": Preprocessing(16)}
 BRIEF = "--set validations=1 --set validation_episodes=2 --set episodes=10 --queries 2"
@@ -66,10 +66,60 @@ def test_any_module_is_a_backbone(method):
     assert history[-1]["accuracy"] > max(0.5, history[0]["accuracy"])
 
 
+@pytest.mark.parametrize("freeze", [False, True])
+def test_a_learner_brings_its_own_preprocessing_to_other_tasks(freeze):
+    own = Images(**TINY, freeze=freeze)
+    other = Images(**TINY | {"preprocessing": Preprocessing(20, 40), "backbone": "conv4"}, freeze=not freeze)
+    learner = mcl.AMCL(own.spec)
+    np.testing.assert_array_equal(*(mcl.evaluate(learner, tasks, 10).values for tasks in (own, other)))
+
+
+@pytest.mark.parametrize("norm", ["support", "batch"])
+def test_the_baselines_beside_a_head_share_its_statistics(norm):
+    tasks = Images(**TINY, grid=0)
+    beside = mcl.evaluate(mcl.L2AE(tasks.spec, norm=norm), tasks, 5).beside
+    for name, method in (("cosine", mcl.Cosine), ("mean pooling", mcl.ProtoNet)):
+        np.testing.assert_allclose(beside[name].values, mcl.evaluate(method(tasks.spec, norm=norm), tasks, 5).values)
+
+
+def test_running_statistics_are_those_without_dropout():
+    tasks = Images(**TINY, shots=1)
+    learner = mcl.ProtoNet(tasks.spec, dropout=0.7)
+    mcl.train(learner, tasks, mcl.Recipe(steps=20, batch=1, validations=1, validation_episodes=2, keep="last"))
+    scope, last = mcl.Scope("support"), learner.encoder.backbone.blocks[3]
+    learner.encoder(tasks.rows("train").values[None, ::4], scope)
+    assert (last.running_variance / scope.statistics[last][1]).median().item() == pytest.approx(1, abs=0.3)
+
+
+def test_a_module_is_probed_where_it_lives():
+    assert Images(**TINY | {"backbone": nn.Conv2d(3, 7, 3, device="meta")}).spec.features == (1, 1, 7)
+
+
+def test_cached_features_outlive_neither_weights_nor_code():
+    class Scaled(nn.Conv2d):
+        factor = 1
+
+        def forward(self, images):
+            return super().forward(images) * self.factor
+
+    def features():
+        tasks = Images(**TINY | {"backbone": module}, freeze=True)
+        return tasks.rows("val", mcl.Cosine(tasks.spec).encoder).values
+
+    module = Scaled(3, 2, 1, bias=False).requires_grad_(False)
+    first = features()
+    module.weight *= 2
+    torch.testing.assert_close(features(), 2 * first)
+    Scaled.factor = 2
+    torch.testing.assert_close(features(), 4 * first)
+
+
 def test_whitening_evens_out_the_variation_within_classes():
     tasks = Images(**TINY, freeze=True, whiten=True)
     learner = mcl.Cosine(tasks.spec)
     rows = tasks.prepared(learner, "train").rows("train", learner.encoder)
+    assert torch.equal(learner.encoder.whitening, torch.eye(32))
+    mcl.train(learner, tasks, mcl.Recipe(steps=0, validation_episodes=2))
     features = rows.values.flatten(1).double().numpy()
     scatter = sum(np.cov(features[rows.labels == label].T) for label in range(len(rows.names)))
     whitening = learner.encoder.whitening.double().numpy()

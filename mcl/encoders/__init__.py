@@ -1,3 +1,1 @@
 """Encoders: phi in both papers. Each maps [tasks, examples, ...] to [tasks, examples, *features]."""
-
-from mcl.encoders.fast import winograd as winograd

@@ -14,12 +14,12 @@ from mcl import MCL, HeadLearner, Learner, Score, TaskRandom, UserError
 from mcl.learners.l2ae import ChannelAttention
 from mcl.learners.metric import closeness, cosines
 from mcl.random import Split
+from mcl.results import figure
 from mcl.sets import set_means
 from mcl_tasks.classification.datasets.shapes import COLOURS, SIDES
 from mcl_tasks.classification.episodes import accuracy, draw_rows, episode
 from mcl_tasks.classification.plots import show
 from mcl_tasks.classification.tasks import Images
-from mcl_tasks.experiments.results import figure
 from mcl_tasks.plotting import panels
 
 Analysis = tuple[Figure, dict[str, Any]]

@@ -4,7 +4,7 @@ from mcl.learners.pretrain import Pretrain
 from mcl_tasks.classification.plots import image_plots
 from mcl_tasks.classification.pretraining import Pretraining
 from mcl_tasks.classification.tasks import Images
-from mcl_tasks.experiments.domain import Domain, Settings, methods_for
+from mcl_tasks.experiments.domain import Domain, Settings, if_taken, methods_for
 from mcl_tasks.inputs.images.backbones import BACKBONES, is_run
 from mcl_tasks.inputs.images.hub import DEFAULT_BACKBONE
 
@@ -72,8 +72,8 @@ def _paper(method: str, chosen: Settings) -> Settings:
         "rate": 2e-3,
         "encoder_rate": 0.1,
         "schedule": "constant",
-        "beta": 0.5,
         "episodes": 10_000,
+        **if_taken(method, beta=0.5),
     }
 
 

@@ -10,8 +10,7 @@ from torch import Tensor
 
 from mcl import Examples, Given, Recipe, Spec, TaskRandom
 from mcl.distributed import world_size
-from mcl.settings import Count, Natural
-from mcl_tasks.classification.episodes import class_spec
+from mcl.settings import Natural, Width
 from mcl_tasks.classification.tasks import Images
 
 
@@ -21,7 +20,7 @@ class Pretraining(Images):
 
     name = "pretraining"
 
-    group: Count = 64
+    group: Width = 64
     """Images per task, and so per set of BatchNorm statistics."""
     small_steps: Natural = 0
     """The first steps that see images at four sevenths of their size, for a third of the cost."""
@@ -29,7 +28,7 @@ class Pretraining(Images):
     @cached_property
     def spec(self) -> Spec:
         classes = len(self.source.counts("train", self.class_names["train"]))
-        return class_spec(self.network.encoder, self.network.features, classes, self.shots)
+        return self.spec_for(classes, self.shots)
 
     @property
     def recipe(self) -> Recipe:

@@ -5,14 +5,15 @@ from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
+from hashlib import sha256
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from mcl import Examples, Given, HeadLearner, Learner, Recipe, Scope, Spec, TaskRandom, Tasks, UserError
+from mcl import Examples, Given, HeadLearner, Learner, Recipe, Scope, Score, Spec, TaskRandom, Tasks, UserError
 from mcl.distributed import world_size
 from mcl.encoders.layers import ConvNorm
 from mcl.learners.l2ae import L2AE
@@ -21,13 +22,14 @@ from mcl.protocol import Predictor
 from mcl.random import SPLITS, Split
 from mcl.runs import Run
 from mcl.sets import set_means
-from mcl.settings import Count, Natural, setting_names
+from mcl.settings import Count, setting_names
 from mcl_tasks.classification.datasets.catalogue import DATA_SETS
 from mcl_tasks.classification.datasets.layouts import Classes
 from mcl_tasks.classification.datasets.source import Source
 from mcl_tasks.classification.episodes import EmbeddedOnce, accuracy, class_spec, draw_rows, episode
+from mcl_tasks.experiments.published import published
 from mcl_tasks.inputs.cache import Rows
-from mcl_tasks.inputs.images.backbones import Backbone
+from mcl_tasks.inputs.images.backbones import Backbone, Grid
 from mcl_tasks.inputs.images.encoder import Features, ImageEncoder
 from mcl_tasks.inputs.images.hub import HubModel
 from mcl_tasks.inputs.images.preprocessing import Pixels, Preprocessing
@@ -43,6 +45,7 @@ class Images(Tasks):
     name = "images"
     metric = "accuracy"
     protocol = ("dataset", "ways", "shots", "queries", "classes")
+    baselines = ("cosine", "mean pooling")
 
     dataset: str | Path = "shapes"
     _: KW_ONLY
@@ -54,7 +57,7 @@ class Images(Tasks):
     """Each split's class names. None takes the data set's own."""
     backbone: str | Path | nn.Module = "conv4"
     """A built-in name, a run to start from, a hub model, a model folder, or a module of one's own."""
-    grid: Natural = 1
+    grid: Grid = 1
     """Feature maps are averaged down to this side; 0 leaves them as they are."""
     freeze: bool = False
     """Leave the backbone as it is, and cache its features. A hub model is always frozen."""
@@ -81,7 +84,7 @@ class Images(Tasks):
             self.data_dir = self.data_dir and self.data_dir.resolve()
         self.class_names = self.classes
         self._check_split()
-        self._rows: dict[tuple[Split, Preprocessing, str], Rows] = {}
+        self._rows: dict[tuple[Split, str], Rows] = {}
         self._prepared: dict[Split, tuple[Rows, Callable[[Tensor], Tensor]]] = {}
         self._at_once = self.preprocess.at_once
 
@@ -103,7 +106,11 @@ class Images(Tasks):
 
     @cached_property
     def spec(self) -> Spec:
-        return class_spec(self.network.encoder, self.network.features, self.ways, self.shots)
+        return self.spec_for(self.ways, self.shots)
+
+    def spec_for(self, ways: int, shots: int) -> Spec:
+        spec = class_spec(self.network.encoder, self.network.features, ways, shots)
+        return replace(spec, inputs={"preprocessing": self.preprocess})
 
     @property
     def recipe(self) -> Recipe:
@@ -118,11 +125,11 @@ class Images(Tasks):
     def rows(self, split: Split, frozen: ImageEncoder | None = None, device: str | torch.device = "cpu") -> Rows:
         """A split's pixels, or its features under a frozen encoder."""
         identity = frozen.identity(torch.device(device)) if frozen else "pixels"
-        if (split, self.preprocess, identity) not in self._rows:
+        if (split, identity) not in self._rows:
             embed = _embedder(frozen, torch.device(device)) if frozen else None
             rows = self.source.rows(split, self.class_names[split], self.preprocess, embed, identity)
-            self._rows[split, self.preprocess, identity] = rows
-        return self._rows[split, self.preprocess, identity]
+            self._rows[split, identity] = rows
+        return self._rows[split, identity]
 
     def pictures(self, split: Split, rows: list[int]) -> list[Pixels]:
         return self.source.pictures(split, self.class_names[split], self.preprocess, rows)
@@ -149,24 +156,18 @@ class Images(Tasks):
             encoder.fit_whitening(rows.values, rows.labels)
 
     def prepared(self, learner: Learner, split: Split) -> "Images":
-        """Episodes of features wherever an image's features do not depend on its episode; else of pixels.
-
-        Pictures are preprocessed as the learner's were, whatever these tasks would give a new learner.
-        """
+        """Episodes of features wherever an image's features do not depend on its episode; else of pixels."""
         for each in SPLITS if split == "train" else (split,):
             self.check_sizes(each)
         encoder, device, view = _encoder(learner), learner.device, copy(self)
-        view.preprocess = encoder.preprocess
-        rows = view.rows(split, encoder if encoder.frozen else None, device)
-        if encoder.whitening is not None and split == "train":
-            encoder.fit_whitening(rows.values, rows.labels)
+        rows = self.rows(split, encoder if encoder.frozen else None, device)
         if device.type == "cuda" and rows.values.nbytes < torch.cuda.mem_get_info(device)[0] // 4:
             rows = replace(rows, values=rows.values.to(device))
-        take, view._at_once = _selector(rows.values), view.preprocess.at_once
+        take = _selector(rows.values)
         once = not encoder.frozen and split != "train" and learner.norm == "frozen" and isinstance(learner, HeadLearner)
         if once:
             features = torch.empty(len(rows.values), *learner.spec.features, device=device)
-            take = EmbeddedOnce(rows.values, _embedder(encoder, device), features, view.preprocess.at_once)
+            take = EmbeddedOnce(rows.values, _embedder(encoder, device), features, self.preprocess.at_once)
         if once or encoder.frozen:
             take, view._at_once = _as_features(take), _features_at_once(learner)
         view._prepared = {split: (rows, take)}
@@ -208,6 +209,13 @@ class Images(Tasks):
 
     def measure(self, episode: Given, support: Examples, predictor: Predictor) -> dict[str, Tensor]:
         return {"accuracy": accuracy(predictor(episode.asked.x), episode.asked)}
+
+    def tested_on(self, split: Split) -> dict[str, Any]:
+        identity = {name: value for name, value in self.settings.items() if name in self.protocol}
+        return identity | {"classes": sha256(repr(self.class_names[split]).encode()).hexdigest()[:12]}
+
+    def reported(self, score: Score, learner: Learner, recipe: Recipe) -> dict[str, Any]:
+        return {"norm": learner.norm} | published(self, learner)
 
     def notes(self) -> list[str]:
         lacks = [self.source.shortfall(split, self.class_names[split]) for split in SPLITS]

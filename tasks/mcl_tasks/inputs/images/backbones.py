@@ -5,8 +5,10 @@ from dataclasses import InitVar, dataclass, replace
 from functools import cached_property
 from math import prod
 from pathlib import Path
+from typing import Annotated
 
 import torch
+from pydantic import Field
 from torch import nn
 
 from mcl import Encoder, Scope, Spec, UserError
@@ -15,11 +17,13 @@ from mcl.encoders.convnets import Conv4, ResNet12
 from mcl.files import under
 from mcl.random import seeded
 from mcl.runs import Run
-from mcl.settings import Configurable, Natural
+from mcl.settings import Configurable
 from mcl_tasks.classification.episodes import class_spec
 from mcl_tasks.inputs.images.encoder import ChannelsFirst, ImageEncoder
 from mcl_tasks.inputs.images.hub import HubEncoder, HubModel
 from mcl_tasks.inputs.images.preprocessing import Preprocessing
+
+Grid = Annotated[int, Field(ge=0, le=64)]
 
 BACKBONES: dict[str, Callable[[int], Encoder]] = {
     "conv4": Conv4,
@@ -37,7 +41,7 @@ class Backbone(Configurable):
     """Finds what its settings name, and builds encoders of it. `Images` describes each setting."""
 
     backbone: str | Path | nn.Module = "conv4"
-    grid: Natural = 1
+    grid: Grid = 1
     freeze: bool = False
     whiten: bool = False
     mixed_precision: bool = True

@@ -1,5 +1,6 @@
 """From 8-bit pixels to features, around any backbone."""
 
+from contextlib import nullcontext
 from hashlib import sha256
 from typing import Self
 
@@ -8,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mcl import Encoder, Scope
+from mcl.encoders.base import Folded
 from mcl.encoders.plain import per_image
 from mcl.hardware import has_fast_bf16
 from mcl.sets import set_means
@@ -53,11 +55,16 @@ class ImageEncoder(Encoder):
         self.backbone.train(mode and not self.frozen)
         return self
 
+    @torch.no_grad()
     def identity(self, device: torch.device) -> str:
         """Equal for two frozen encoders only if their `embed` is."""
-        model = getattr(self.backbone, "model", self.backbone)
-        digest = sha256(repr((model, self.grid, self.bf16 and has_fast_bf16(device))).encode())
-        for tensor in self.backbone.state_dict().values():
+        hub = self.backbone.model if isinstance(self.backbone, HubEncoder) else None
+        digest = sha256(repr((hub or self.backbone, self.grid, self.bf16 and has_fast_bf16(device))).encode())
+        tensors = list(self.backbone.state_dict().values())
+        if isinstance(self.backbone, Folded):  # A user's code may change under the same weights, but its output tells.
+            pixels = torch.randint(256, self.preprocess.shape, dtype=torch.uint8, generator=torch.Generator())
+            tensors.append(self.embed(pixels[None, None].to(device), Scope()))
+        for tensor in tensors:
             digest.update(tensor.cpu().flatten().view(torch.uint8).numpy().tobytes())
         return digest.hexdigest()
 
@@ -67,7 +74,7 @@ class ImageEncoder(Encoder):
         if pixels.shape[-1] == 3:
             images = (images - images.new_tensor(self.mean)) / images.new_tensor(self.std)
         bf16 = self.bf16 and (self.training or self.frozen) and has_fast_bf16(pixels.device)
-        with torch.autocast(pixels.device.type, torch.bfloat16, enabled=bf16):
+        with torch.autocast(pixels.device.type, torch.bfloat16) if bf16 else nullcontext():
             features = self.backbone(images, Scope() if self.frozen else scope).float()
         if self.grid and features.dim() == 5:
             features = per_image(lambda maps: F.adaptive_avg_pool2d(maps, self.grid), features)

@@ -1,14 +1,15 @@
 """From a picture of any size to the square of pixels that a backbone takes."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
-
-from mcl.settings import Count
+from pydantic import Field
 
 Pixels = NDArray[np.uint8]
+Side = Annotated[int, Field(ge=1, le=4096)]
 
 # Past this ratio of its sides, a whole resized picture would be mostly waste, and might not fit in memory.
 LONGEST_STRIP = 50
@@ -16,12 +17,12 @@ LONGEST_STRIP = 50
 
 @dataclass(frozen=True)
 class Preprocessing:
-    size: Count
-    resize: Count | None = None
+    size: Side
+    resize: Side | None = None
     """The shorter side before a centre crop to `size`. None squeezes the whole picture into the square."""
     ink: bool = False
     """One channel, inverted, for dark strokes on white."""
-    resample: int = int(Image.Resampling.BICUBIC)
+    resample: Annotated[int, Field(ge=0, le=5)] = int(Image.Resampling.BICUBIC)
     """Pillow's number for the filter."""
     stepwise: bool = False
     """Resize to whole pixels and then crop, as transformers does. Otherwise the centre is resampled in one step,
