@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The from-scratch image experiments of docs/results.md. Runs go in the current folder.
+# The from-scratch image experiments of docs/results/images.md. Runs go in the current folder.
 #
 #     MCL_DATA_DIR=DATA benchmarks/images.sh omniglot | miniimagenet | fc100 | comparison | sweeps
 #

@@ -1,4 +1,4 @@
-"""The runs behind the image tables of docs/results.md."""
+"""The runs behind the image tables of docs/results/images.md."""
 
 import json
 from pathlib import Path
@@ -18,7 +18,7 @@ def test_the_manual_quotes_the_stored_result(folder):
     results = json.loads(Run(folder).results_file.read_bytes())
     assert results["mean"] == pytest.approx(sum(results["values"]) / results["episodes"])
     quoted = f"{100 * results['mean']:.2f} ± {100 * results['ci95']:.2f}"
-    assert quoted in (ROOT / "docs" / "results.md").read_text(encoding="utf-8")
+    assert quoted in (ROOT / "docs" / "results" / "images.md").read_text(encoding="utf-8")
     assert sum(file.stat().st_size for file in folder.iterdir() if file.is_file()) < 3e6
 
 
