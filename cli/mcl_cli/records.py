@@ -16,12 +16,6 @@ FIGURES = ("path", "label", "best", "probability", "familiarity", "prediction", 
 WIDEST = 40
 
 
-def printable(text: str, keep: str = "") -> str:
-    """Spell out control characters, but for those to `keep`, since a terminal would obey them."""
-    controls = "[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]"
-    return re.sub(controls, lambda match: match[0] if match[0] in keep else ascii(match[0])[1:-1], text)
-
-
 def emit_records(records: Iterable[Record], style: str) -> int:
     """Print the records as "json", "csv" or "text", and return how many hold an error."""
     failures = 0
@@ -31,7 +25,7 @@ def emit_records(records: Iterable[Record], style: str) -> int:
         for record in records:
             if "error" in record:
                 failures += 1
-                print(f"Error: {printable(record['error'])}", file=sys.stderr)
+                print(f"Error: {_shown(record['error'])}", file=sys.stderr)
             yield record
 
     for line in {"json": _json, "csv": _csv, "text": _text}[style](reported()):
@@ -90,7 +84,7 @@ def _inert(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     formula = re.match(r"\s*[=+@-]|[\t\r]", value) and not re.fullmatch(r"[+-][\d.,' ]*([eE][+-]?\d+)?%?", value)
-    return "'" * bool(formula) + printable(value, keep="" if sys.stdout.isatty() else "\t\r\n")
+    return "'" * bool(formula) + _escaped(value, breaks=not sys.stdout.isatty())
 
 
 def _text(records: Iterator[Record]) -> Iterator[str]:
@@ -98,11 +92,11 @@ def _text(records: Iterator[Record]) -> Iterator[str]:
         return
     records = chain([first], records)
     if "path" in first:
-        yield from (f"{printable(_verdict(record)):<40} {printable(record['path'])}" for record in records)
+        yield from (f"{_shown(_verdict(record)):<40} {_shown(record['path'])}" for record in records)
     elif "label" in first:
         for record in records:
             if "line" in record:
-                yield f"{printable(_verdict(record)):<40} {' '.join(map(_shown, record['inputs'].values()))}"
+                yield f"{_shown(_verdict(record)):<40} {' '.join(map(_shown, record['inputs'].values()))}"
     else:
         rows = [[_shown(value) for value in row] for row in _grid(records)]
         widths = [min(WIDEST, max(12, *map(len, column))) for column in zip(*rows, strict=True)]
@@ -110,7 +104,18 @@ def _text(records: Iterator[Record]) -> Iterator[str]:
 
 
 def _shown(value: Any) -> str:
-    return f"{value:.6g}" if isinstance(value, float) else printable("" if value is None else str(value))
+    return f"{value:.6g}" if isinstance(value, float) else _escaped("" if value is None else str(value))
+
+
+def _escaped(text: str, breaks: bool = False) -> str:
+    """Control codes are spelled out, and so are tabs and line ends unless `breaks` may stay."""
+    if text.isprintable():
+        return text
+    from mcl.progress import printable
+
+    if breaks:
+        return "\r".join(map(printable, text.split("\r")))
+    return printable(text).replace("\n", "\\n").replace("\t", "\\t")
 
 
 def _verdict(record: Record) -> str:

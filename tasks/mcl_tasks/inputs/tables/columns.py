@@ -13,9 +13,9 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from mcl import UserError
-from mcl_tasks.inputs.tables.dates import DateOrder, days, share_of_dates
-from mcl_tasks.inputs.tables.reading import NO_CATEGORY, NO_NUMBER, DecimalMark, Sheet, number
+from mcl.errors import UserError, listed
+from mcl_tasks.inputs.tables.dates import DateOrder, days, distinct, names_a_month, share_of_dates
+from mcl_tasks.inputs.tables.reading import NO_CATEGORY, NO_NUMBER, UNIT, DecimalMark, Sheet, number
 
 MOST_CATEGORIES = 100
 
@@ -58,6 +58,14 @@ def _is_number(text: str) -> bool:
     return any(number(text, mark) is not None for mark in ".,")
 
 
+def _unit(text: str) -> str:
+    return "".join(UNIT.findall(text)).strip()
+
+
+def _cite(sheet: Sheet, name: str, text: str) -> str:
+    return sheet.cite(name, sheet.text(name).index(text))
+
+
 def labels(sheet: Sheet, name: str, known: Collection[str] = ()) -> list[str]:
     """A column of names. Programs write 7 as 7.0 and a day as its midnight, so these count as one name.
 
@@ -85,8 +93,14 @@ def is_categorical(sheet: Sheet, name: str, declared: Collection[str]) -> bool:
         return False
     numeric = [text for text in counts if re.match(r"\W*\d|[\w.]+ \d+,? \d{4}", text)]
     fractions = any(re.search(r"\d[.,]\d", text) for text in counts.keys() - words)
-    odd = sheet.cite(name, sheet.text(name).index(words[0]))
-    if fractions or 2 * len(words) <= len(counts) or 2 * sum(counts[text] for text in numeric) > counts.total():
+    months = any(map(names_a_month, words)) and all(re.search(r"\d", text) for text in words)
+    odd = _cite(sheet, name, words[0])
+    if (
+        fractions
+        or months
+        or 2 * len(words) <= len(counts)
+        or 2 * sum(counts[text] for text in numeric) > counts.total()
+    ):
         raise UserError(
             f"{odd} is not a number or a whole date. Correct it, remove units or empty it; "
             f"or, if these are categories, add --categorical {name}."
@@ -98,15 +112,15 @@ def is_categorical(sheet: Sheet, name: str, declared: Collection[str]) -> bool:
 
 def _holds_dates(sheet: Sheet, name: str, order: DateOrder | None) -> bool:
     """Digits alone, such as 20240128, could be either, so they are dates only once an order is given."""
-    texts = [text for text in dict.fromkeys(sheet.text(name)) if _key(text) not in NO_NUMBER]
+    texts = distinct(sheet, name)
     if not all(map(_is_number, texts)):
         return share_of_dates(sheet, name, None) >= 0.5
-    compact = all(re.fullmatch(r"(19|20)\d{4,12}|\d{3,4}(19|20)\d\d", text) for text in texts)
+    compact = all(re.fullmatch(r"(19|20)\d{4,12}|(\d{3,4}|\d\d\.)(19|20)\d\d", text) for text in texts)
     if not (compact and share_of_dates(sheet, name, order) == 1):
         return False
     if not order:
         logger.warning(
-            f"{sheet.cite(name, sheet.text(name).index(texts[0]))} looks like a date, but is read as a number. "
+            f"{_cite(sheet, name, texts[0])} looks like a date, but is read as a number. "
             "If it is a date, give the order of its parts: --dates ymd, dmy or mdy."
         )
     return bool(order)
@@ -116,6 +130,10 @@ def _values(
     sheet: Sheet, columns: list[Column], decimal: DecimalMark | None, dates: DateOrder | None
 ) -> dict[str, NDArray[np.float64]]:
     numbers = sheet.numbers([each.name for each in columns if not (each.categories or each.date)], decimal)
+    for name in numbers:
+        first, *rest = distinct(sheet, name) or [""]
+        if odd := next((text for text in rest if _unit(text) != _unit(first)), None):
+            raise UserError(f"{_cite(sheet, name, odd)} has another unit than '{first}'. Write them all alike.")
     return numbers | {each.name: days(sheet, each.name, dates) for each in columns if each.date}
 
 
@@ -150,7 +168,16 @@ def _fit_categories(sheet: Sheet, name: str) -> Column:
 def complete(sheet: Sheet, names: list[str], categorical: Collection[str]) -> NDArray[np.bool_]:
     """Which rows have a value in each of these columns."""
     gaps = {name: NO_CATEGORY if name in categorical else NO_NUMBER for name in names}
-    return np.asarray(np.all([[_key(text) not in gaps[name] for text in sheet.text(name)] for name in names], 0))
+    filled = np.array([[_key(text) not in gaps[name] for text in sheet.text(name)] for name in names])
+    emptiest = filled.mean(1).argmin()
+    # Programs that write workbooks often leave formulas uncomputed, and such a cell reads as an empty one.
+    workbook = sheet.path.suffix.lower() in (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+    hint = " If it holds formulas, they have no stored values: open the file in a spreadsheet and save it." * workbook
+    if not filled[emptiest].any():
+        raise UserError(f"{sheet.path}: column '{names[emptiest]}' has no values.{hint or ' Fill it in.'}")
+    if workbook and filled[emptiest].mean() <= 0.5:
+        logger.warning(f"{sheet.path}: column '{names[emptiest]}' is mostly empty.{hint}")
+    return np.asarray(filled.all(0))
 
 
 def encode(sheet: Sheet, columns: list[Column], decimal: DecimalMark | None, dates: DateOrder | None = None) -> Tensor:
@@ -170,6 +197,6 @@ def _one_hot(sheet: Sheet, name: str, categories: list[str]) -> NDArray[np.float
     codes = [places.get(_key(text)) for text in labels(sheet, name, categories)]
     if None in codes:
         raise UserError(
-            f"{sheet.cite(name, codes.index(None))} was not in the training table. Use one of: {', '.join(categories)}."
+            f"{sheet.cite(name, codes.index(None))} was not in the training table. Use one of: {listed(categories)}."
         )
     return np.vstack([np.eye(len(categories)), np.full(len(categories), np.nan)])[np.array(codes)]

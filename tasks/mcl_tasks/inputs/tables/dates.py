@@ -1,6 +1,8 @@
 """Dates and times as days since 1970. pandas parses them, once the order of day, month and year is settled."""
 
 import re
+from contextlib import suppress
+from datetime import date
 from typing import Literal, get_args
 
 import numpy as np
@@ -12,67 +14,84 @@ from mcl_tasks.inputs.tables.reading import NO_NUMBER, Sheet
 
 DateOrder = Literal["dmy", "mdy", "ymd"]
 
-ORDERS = get_args(DateOrder)
-EPOCH = pd.Timestamp(0, unit="s", tz="UTC")
-DAY = pd.Timedelta(1, "D").as_unit("s")
+SAMPLE = 200
+_MONTH = r"(?<![a-z])(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(r?uary|ch|il|e|y|ust|t|t?em?ber|ober)?(?![a-z])"
+_NAMED = re.compile(rf"{_MONTH}.*\d|\d.*{_MONTH}")
+_NUMERIC = re.compile(r"\d{4}[-/.] ?\d\d?[-/.] ?\d|^\d{4}[-/]\d\d?$|^\d{8}(t?\d{4,6}z?)?$")
+_CLOCK = re.compile(r"(?:(-?\d+) days?,? \+?)?(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))? ?([ap]m)?", re.IGNORECASE)
 
-_MONTH = (
-    r"(?<![a-z])(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:r?uary|ch|il|e|y|ust|t|t?[eo]m?ber)?(?![a-z])"
-)
-_PARTS = re.compile(r"^([a-z]+,? )?(\d\d?)[-/.] ?(\d\d?)[-/.] ?(\d{4}|\d\d?)\b\.?", re.IGNORECASE)
-_CLOCK = re.compile(r"(?:(-?\d+) days?,? \+?)?(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?")
-_DATE = re.compile(
-    rf"\d{{4}}[-/.] ?\d\d?[-/.] ?\d|^\d{{4}}[-/]\d\d?$|^\d\d?[-/]\d{{4}}$|^\d{{8}}(t?\d{{4,6}}z?)?$"
-    rf"|{_MONTH}.*\d|\d.*{_MONTH}",
-    re.IGNORECASE,
-)
+
+def names_a_month(text: str) -> bool:
+    return bool(_NAMED.search(text.lower()))
+
+
+def distinct(sheet: Sheet, name: str) -> list[str]:
+    """A column's values, each once, without the missing ones."""
+    return [text for text in dict.fromkeys(sheet.text(name)) if text.casefold() not in NO_NUMBER]
 
 
 def _year(digits: str) -> str:
     return digits if len(digits) != 2 else ("19" if digits >= "69" else "20") + digits
 
 
-def _spelled_out(text: str, order: str) -> str:
-    """The date with its year first, or whole, so that pandas has nothing to guess."""
-    text = re.sub(r"^(\d{4})[年년] ?(\d\d?)[月월] ?(\d\d?)[日일]", r"\1-\2-\3", text)
-    if order != "ymd":
+def _spelled_out(text: str, order: str) -> str | None:
+    """The date in a form that leaves pandas nothing to guess, or None if it has no date's form."""
+    text = re.sub(r"^(\d{4})[年년] ?(\d\d?)[月월] ?(?:(\d\d?)[日일])?", r"\1-\2-\3", text.lower()).removesuffix("-")
+    if order == "ymd":
+        text = re.sub(r"^(\d{4})(\d\d)$", r"\1-\2", text)
+    else:
         text = re.sub(r"^(\d\d?)(\d\d)(\d{4})$", r"\1/\2/\3", text)
-    if match := _PARTS.match(text):
-        part = dict(zip(order, match.groups()[1:], strict=True))
-        return f"{_year(part['y'])}-{part['m']}-{part['d']}{text[match.end() :]}"
-    if match := re.fullmatch(r"(\d{4})[- ]?Q([1-4])|Q([1-4])[- /]?(\d{4})", text, re.IGNORECASE):
+    if match := re.fullmatch(r"(?:[a-z]+,? )?(\d\d?)[-/.] ?(\d\d?)[-/.] ?(\d{4}|\d\d?)\.?([ t,].*)?", text):
+        part = dict(zip(order, match.groups(), strict=False))
+        return f"{_year(part['y'])}-{part['m']}-{part['d']}{match[4] or ''}".upper()
+    if match := re.fullmatch(r"(\d\d?)[-/.](\d{4})", text):
+        return f"{match[2]}-{match[1]}-1"
+    if match := re.fullmatch(r"(\d{4})[- ]?q([1-4])|q([1-4])[- /]?(\d{4})", text):
         return f"{match[1] or match[4]}-{3 * int(match[2] or match[3]) - 2}-1"
-    if match := re.fullmatch(r"([a-z]+)\.?(?:-|/| ?')(\d\d)", text, re.IGNORECASE):  # A spreadsheet's Jan-24.
-        return f"{match[1]} {_year(match[2])}"
-    return re.sub(r"^(\d{4})(\d\d)$", r"\1-\2", text) if order == "ymd" else text
+    if match := re.fullmatch(r"([a-z]+)\.?(?:-|/| ?')(\d\d)", text):  # A spreadsheet's Jan-24 is a month of 2024.
+        text = f"{match[1]} {_year(match[2])}"
+    if re.match(r"\d{4}-?w", text):
+        with suppress(ValueError):
+            return str(date.fromisoformat(text.upper()))
+    return text.upper() if _NUMERIC.search(text) or _NAMED.search(text) else None
 
 
-def _days(texts: list[str], order: str) -> NDArray[np.float64]:
-    """NaN for what is no date in this order, or has no year. A duration, or a time alone, counts from 0."""
-    spelled = [_spelled_out(text, order) for text in texts]
-    dated = pd.Series([text if _DATE.search(text) else None for text in spelled], dtype=object)
-    moments = pd.to_datetime(dated, format="mixed", utc=True, errors="coerce").dt.as_unit("us")
-    days = ((moments.where(moments.dt.year > 1000) - EPOCH) / DAY).to_numpy(float, copy=True)
-    for index, text in enumerate(texts):
-        if match := _CLOCK.fullmatch(text):
-            days[index] = np.dot([float(part or 0) for part in match.groups()], [86400, 3600, 60, 1]) / 86400
-    return days
+def _duration(text: str) -> float:
+    """A length of time, or a time of day, in days."""
+    if not (match := _CLOCK.fullmatch(text)):
+        return np.nan
+    whole, hours, minutes, seconds = (float(part or 0) for part in match.groups()[:4])
+    if match[5]:
+        hours = hours % 12 + 12 * (match[5].lower() == "pm")
+    return whole + (hours * 3600 + minutes * 60 + seconds) / 86400
 
 
-def _distinct(sheet: Sheet, name: str) -> list[str]:
-    return [text for text in dict.fromkeys(sheet.text(name)) if text.casefold() not in NO_NUMBER]
+def _parse(texts: tuple[str | None, ...]) -> NDArray[np.float64]:
+    moments = pd.to_datetime(pd.Series(texts, dtype=object), format="mixed", utc=True, errors="coerce")
+    dated = moments.where(moments.dt.year > 1000).dt.tz_localize(None)  # Without a year, pandas takes the year 1.
+    return np.asarray(dated.to_numpy("datetime64[us]").view("timedelta64[us]") / np.timedelta64(1, "D"))
+
+
+def _readings(texts: list[str], order: DateOrder | None) -> dict[str, NDArray[np.float64]]:
+    """The days under each order that is open, with NaN for what is no date. Dates and durations never mix."""
+    orders = (order,) if order else get_args(DateOrder)
+    spelled = {each: tuple(_spelled_out(text, each) for text in texts) for each in orders}
+    parsed = {each: _parse(each) for each in set(spelled.values())}
+    if all(np.isnan(reading).all() for reading in parsed.values()):
+        return {"": np.array([_duration(text) for text in texts])}
+    return {each: parsed[spelling] for each, spelling in spelled.items()}
 
 
 def share_of_dates(sheet: Sheet, name: str, order: DateOrder | None) -> float:
     """How much of a sample of the column reads as dates, in the order that suits it best."""
-    texts = _distinct(sheet, name)[:200] or [""]
-    return max(float(np.isfinite(_days(texts, each)).mean()) for each in ([order] if order else ORDERS))
+    readings = _readings(distinct(sheet, name)[:SAMPLE] or [""], order)
+    return max(float(np.isfinite(reading).mean()) for reading in readings.values())
 
 
 def days(sheet: Sheet, name: str, order: DateOrder | None) -> NDArray[np.float64]:
     """A column as days, with NaN where a cell is missing. One order must suit every cell, and no other differ."""
-    texts = _distinct(sheet, name)
-    readings = {each: _days(texts, each) for each in ([order] if order else ORDERS)}
+    texts = distinct(sheet, name)
+    readings = _readings(texts, order)
     best = min(readings.values(), key=lambda reading: np.isnan(reading).sum())
 
     def first(flagged: NDArray[np.bool_]) -> str:

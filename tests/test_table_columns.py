@@ -1,0 +1,138 @@
+"""Which columns are numbers, dates or categories, and what they become."""
+
+from datetime import UTC, date, datetime, time, timedelta, timezone
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from mcl import UserError
+from mcl_tasks.inputs.tables.columns import Column, encode, fit_columns, is_categorical, labels
+from mcl_tasks.inputs.tables.reading import Sheet
+
+DAY, MONTH, MOMENT = "2024-01-28", "2024-01-01", "2024-01-28T14:30"
+DATES = {
+    DAY: [
+        *("2024/1/28", "2024.01.28", "2024. 1. 28.", "28/01/2024", "1/28/2024", "28.1.2024", "28. 1. 2024", "1/28/24"),
+        *("28-Jan-24", "28JAN2024", "28 January 2024", "Jan 28th, 2024", "Sun, 28/01/2024", "2024年1月28日"),
+        *("2024-W04-7", date(2024, 1, 28), np.datetime64(DAY)),
+    ],
+    MONTH: ["Jan-24", "Jan '24", "January 2024", "2024-01", "01/2024", "2024Q1", "Q1 2024", "2024-W01", "2024年1月"],
+    MOMENT: [
+        *("2024-01-28 14:30", "2024-01-28T14:30:00.000Z", "2024-01-28T20:00+0530", "1/28/2024 2:30 PM"),
+        *("Sun, 28 Jan 2024 14:30:00 GMT", "20240128T143000", datetime(2024, 1, 28, 14, 30, tzinfo=UTC)),
+        pd.Timestamp(2024, 1, 28, 9, 30, tzinfo=timezone(timedelta(hours=-5))),
+    ],
+    "1970-01-02T01:30": ["25:30", "25:30:00", timedelta(hours=25.5), pd.Timedelta(hours=25.5)],
+    "1970-01-01T14:30": [time(14, 30), "2:30 PM"],
+    "1600-05-01": ["1600-05-01"],
+}
+
+
+def fitted(cells, dates=None, declared=()):
+    """The column, and its cells encoded."""
+    sheet = Sheet({"x": cells}, ["x"])
+    categorical = ["x"] * is_categorical(sheet, "x", declared)
+    [column] = fit_columns(sheet, ["x"], categorical, np.array([cell is not None for cell in cells]), None, dates)
+    return column, encode(sheet, [column], None, dates)
+
+
+def moments(cells, dates=None):
+    column, encoded = fitted(cells, dates)
+    assert column.date
+    return column.restore(encoded[:, 0])
+
+
+@pytest.mark.parametrize(("meant", "cell"), [(meant, cell) for meant, cells in DATES.items() for cell in cells])
+def test_dates_in_any_usual_spelling(meant, cell):
+    np.testing.assert_array_equal(moments([cell, None]), np.array([meant, "NaT"], "datetime64[s]"))
+
+
+@pytest.mark.parametrize(
+    ("cell", "order", "meant"),
+    [
+        ("01/02/2024", "dmy", "2024-02-01"),
+        ("01/02/2024", "mdy", "2024-01-02"),
+        ("24-01-28", "ymd", DAY),
+        ("28/01/24", "dmy", DAY),
+    ],
+)
+def test_an_open_order_is_refused_until_the_user_gives_it(cell, order, meant):
+    with pytest.raises(UserError, match=f"line 1: '{cell}'.*--dates {order}"):
+        fitted([cell])
+    assert moments([cell], order) == np.datetime64(meant)
+
+
+def test_one_cell_settles_the_order_and_iso_dates_ignore_it():
+    column, encoded = fitted(["01/02/2024", "13/02/2024", "2024-02-03"])
+    assert (encoded[:, 0] * column.spread - encoded[0] * column.spread).tolist() == pytest.approx([0, 12, 2])
+
+
+@pytest.mark.parametrize(
+    ("cell", "order", "meant"),
+    [
+        (20240128, "ymd", DAY),
+        (28012024, "dmy", DAY),
+        (1282024, "mdy", DAY),
+        (202401, "ymd", MONTH),
+        ("01.2024", "dmy", MONTH),
+    ],
+)
+def test_digits_that_look_like_dates_draw_a_remark_until_an_order_is_given(cell, order, meant, caplog):
+    assert fitted([cell])[0] == Column("x", float(cell))
+    assert "looks like a date" in caplog.text
+    assert moments([cell], order) == np.datetime64(meant)
+
+
+@pytest.mark.parametrize("cells", [[1988, 1989], [20240128, 20249999], [45319, 45320], [0.5, 2]])
+def test_other_numbers_stay_numbers_whatever_the_order(cells, caplog):
+    assert not fitted(cells, "ymd")[0].date
+    assert not caplog.text
+
+
+@pytest.mark.parametrize(
+    ("cells", "culprit"),
+    [
+        (["13/01/2024", "01/13/2024"], "01/13/2024"),
+        (["2024-01-28", "2024-02-30"], "2024-02-30"),
+        (["2024-01-28", "today"], "today"),
+        (["2024-01-28", "45319"], "45319"),
+        (["2024-01-28", "14:30"], "14:30"),
+        (["28-Jan", "29-Jan"], "28-Jan"),
+        (["Jan 28", "Jan 29"], "Jan 28"),
+        (["août-24", "déc.-24", "oct.-24"], "août-24"),
+        (["<LOD", "BDL", "1.5", "BDL", "BDL"], "<LOD"),
+        (["ND", "ND", "ND", "1", "2"], "ND"),
+        (["5 mg", "10 mg"], "5 mg"),
+        (["5%", "6%", "7"], "7"),
+        (["$5", "€6"], "€6"),
+    ],
+)
+def test_what_is_neither_is_named_unless_declared_a_category(cells, culprit):
+    with pytest.raises(UserError) as refusal:
+        fitted(cells)
+    assert f"line {cells.index(culprit) + 1}: '{culprit}'" in str(refusal.value)
+    assert sorted(fitted(cells, declared=["x"])[0].categories) == sorted(set(cells))
+
+
+@pytest.mark.parametrize(
+    "cells", [["March", "May"], ["S1", "S2"], ["Marker 1", "Marker 2"], ["lot-11", "lot-12"], ["-", "none"]]
+)
+def test_words_are_categories(cells):
+    assert fitted(cells)[0].categories == cells
+
+
+def test_a_number_among_words_draws_a_remark(caplog):
+    assert fitted(["a", "b", "c", "1"])[0].width == 4
+    assert "line 1: 'a'" in caplog.text
+
+
+def test_a_name_is_the_same_from_any_program_and_keeps_a_known_spelling():
+    sheet = Sheet({"x": ["7.0", 7, "1.10", pd.Timestamp(DAY)]}, ["x"])
+    assert labels(sheet, "x") == ["7", "7", "1.10", DAY]
+    assert labels(sheet, "x", ["7.0", f"{DAY} 00:00:00"]) == ["7.0", "7.0", "1.10", f"{DAY} 00:00:00"]
+
+
+def test_stored_categories_that_look_like_dates_stay_categories():
+    stored = Column("x", categories=["Feb-24", "Jan-24"])
+    assert encode(Sheet({"x": ["jan-24", "Feb-24"]}, ["x"]), [stored], None).tolist() == [[0, 1], [1, 0]]

@@ -1,0 +1,269 @@
+"""Tables as people save them give the clean table's values, or a message that names the cause."""
+
+import csv
+import io
+import re
+import zipfile
+from datetime import date, timedelta
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from mcl import UserError
+from mcl_tasks.inputs.tables import reading
+from mcl_tasks.inputs.tables.columns import complete
+from mcl_tasks.inputs.tables.dates import days
+from mcl_tasks.inputs.tables.reading import Sheet
+
+NAMES = ["id", "t", "y"]
+CLEAN = "id,t,y\na,0,1.5\na,2,1234.5\nb,-1,3\n"
+ROWS = [NAMES, ["a", 0, 1.5], ["a", 2, 1234.5], ["b", -1, 3]]
+VALUES = [["a", "a", "b"], [0, 2, -1], [1.5, 1234.5, 3]]
+SAME = {
+    "clean": CLEAN,
+    "bom and crlf": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "old mac": CLEAN.replace("\n", "\r"),
+    "aligned with spaces": "Growth by id\n" + CLEAN.replace(",", "   ").replace("\n", " \n "),
+    "quoted decimal commas": 'id,t,y\na,0,"1,5"\na,2,"1.234,5"\nb,-1,3\n',
+    "spaces": CLEAN.replace(",", " , ").replace("1234", "1\u202f234").replace("-", "\u2212"),
+    "space after a quote": CLEAN.replace("a,", '"a" ,'),
+    "title": 'Growth, by "day\nsep=,\n\n' + CLEAN,
+    "empty rows and columns": "," + CLEAN.replace("\n", ",\n,,,\n,"),
+    "header spellings": CLEAN.replace("id,t,y", "# I_D, T ,\uff39"),
+    "headings that differ in case": CLEAN.replace("\n", ",9\n").replace("y,9", "y,T"),
+    "two files joined": CLEAN.replace("b,", "\ufeffid,t,y\nb,"),
+    "padded with NUL": CLEAN.replace("a,", "a\0\0,"),
+}
+REFUSED = {
+    'id,t,y\na,0,"1,234"\n': "line 2.*--decimal",
+    "id;t;y\na;0;1.234\n": "line 2.*--decimal",
+    "id;t;y\na;0;1,5\na;1;2.5\n": "line 3: '2.5'.*the rest's decimal mark",
+    "id,t,y\na,0,1,5\n": "line 2 has 4 cells",
+    "id t y\na   1\n": "line 2 has 2 cells",
+    'id,t,y\n"a\nb",0,1\na,0,12 g\n': "line 4: '12 g' in column 'y' is not a number",
+    "id,t,y,y\na,0,1,2\n": "2 columns named 'y'",
+    "id,time,y\na,0,1\n": "no header with id, t, y. Found: id, time, y",
+    'id,t,y,note\na,0,1,"about\na,1,2,"so"\n': "line 2 has a quote",
+    'id,t,y\na,0,"1': "line 2 has a quote",
+    "id,t,y\n": "no rows",
+    "": "Found: nothing",
+    "PK\3\4 and no more": "cannot be read",
+}
+
+
+def values(source, decimal=None, **options):
+    sheet = Sheet(source, NAMES, **options)
+    return [sheet.text("id"), *(each.tolist() for each in sheet.numbers(["t", "y"], decimal).values())]
+
+
+def write(text, encoding="utf-8"):
+    Path("table.csv").write_bytes(text.encode(encoding))
+    return "table.csv"
+
+
+def workbook(hidden=(), **sheets):
+    book = openpyxl.Workbook()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        sheet.sheet_state = "hidden" if name in hidden else "visible"
+        for row in rows:
+            sheet.append(row)
+    book.save("table.xlsx")
+    return "table.xlsx"
+
+
+@pytest.mark.parametrize("text", SAME.values(), ids=SAME)
+def test_variants_give_the_clean_values(text):
+    assert values(write(text)) == VALUES
+
+
+@pytest.mark.parametrize(("text", "message"), REFUSED.items())
+def test_what_could_be_misread_is_refused_with_its_cause(text, message):
+    with pytest.raises(UserError, match=message):
+        values(write(text))
+
+
+def test_the_user_settles_an_ambiguous_mark():
+    assert [values(write("id;t;y\na;0;1.234\n"), mark)[2] for mark in ".,"] == [[1.234], [1234]]
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    {
+        **{"1.25E+001": 12.5, "1e-300": 1e-300, "+.5": 0.5, "5.": 5, "007": 7, "\uff11\uff0e\uff15": 1.5},
+        **{"1'234.5": 1234.5, "1\u2019234.5": 1234.5, "12,34,567.5": 1234567.5, "1.234.567": 1234567},
+        **{"12.5%": 0.125, "12,5 %": 0.125, "-$1,234.50": -1234.5, "1.234,50 €": 1234.5, "($3.5)": -3.5},
+        **{"3.5-": -3.5, "\u20133.5": -3.5, "#DIV/0!": np.nan, "<NA>": np.nan},
+    }.items(),
+)
+def test_numbers_are_read_as_a_spreadsheet_would(text, value):
+    np.testing.assert_equal(Sheet({"y": [text]}, ["y"]).numbers(["y"])["y"], [value])
+
+
+@pytest.mark.parametrize(
+    "text", ["inf", "1e999", "10²", "1 2", "1,23,4", "1_000", "--3", "(-3)", "3-4", "<5", "0x10", "$5%", "5$5", "1%2"]
+)
+def test_other_text_is_no_number(text):
+    with pytest.raises(UserError, match="is not a number"):
+        Sheet({"y": [text]}, ["y"]).numbers(["y"])
+
+
+@pytest.mark.parametrize("word", ["\u22123", "±", "€5", "Łódź", "体重", "\x1b[31mé", "charset=cp1251 é"])
+def test_utf_8_is_never_taken_for_another_encoding(word, caplog):
+    assert Sheet(write("note\n" + f"{word}\n" * 50), ["note"]).cells["note"] == [word] * 50
+    assert not caplog.text
+
+
+def test_another_script_in_a_code_page_keeps_its_numbers_and_draws_a_remark(caplog):
+    assert values(write(CLEAN.replace("\n", ",体重の測定\n"), "cp932")) == VALUES
+    assert "save as UTF-8" in caplog.text
+
+
+def test_a_lone_column_may_hold_separators():
+    assert Sheet(write("t\n6,5\n\n8,5\n"), ["t"]).numbers(["t"], ",")["t"].tolist() == [6.5, 8.5]
+    sheet = Sheet(write(f'text\nwell, no; why\n\n"a\n""b"""\ntext\n{"long " * 40_000}.\n\n'), ["text"], every_row=True)
+    assert sheet.cells["text"] == ["well, no; why", "", 'a\n"b"', "text", "long " * 40_000 + "."]
+    with pytest.raises(UserError, match=r"Found: t \(days\)"):
+        Sheet(write("t (days)\n6\n"), ["t"])
+
+
+def test_broken_rows_are_named_and_the_rest_go_on():
+    sheet = Sheet(write('n,text\n1,"open\n2,a,b\n3,two  spaces\n4,\n'), ["text"], every_row=True)
+    assert (sheet.cells, sheet.others) == ({"text": ["", "", "two  spaces", ""]}, {"n": ["", "", "3", "4"]})
+    assert {index: fault[:23] for index, fault in sheet.faults.items()} == {
+        0: "table.csv, line 2 has a",
+        1: "table.csv, line 3 has 3",
+    }
+
+
+@pytest.mark.parametrize("cell", ["", "NA", "#N/A", "null"])
+def test_a_name_that_stands_for_none_is_empty(cell):
+    sheet = Sheet(write(CLEAN.replace("b,", f"{cell},")), NAMES)
+    sheet.check_filled("id", np.array([True, True, False]))
+    with pytest.raises(UserError, match="line 4: column 'id' is empty"):
+        sheet.check_filled("id", np.ones(3, bool))
+
+
+def test_sizes_past_the_limits_are_refused_briefly(monkeypatch):
+    with pytest.raises(UserError, match=r"^.{0,99}1,000,003, but the limit is 100,000.{0,99}$"):
+        values(write("id,t,y" + ",x" * 10**6))
+    with pytest.raises(UserError, match=r"^.{0,200}980 more.$"):
+        values(write("x," * 1000))
+    monkeypatch.setattr(reading, "MOST_ROWS", 2)
+    with pytest.raises(UserError, match="limit of 2 rows"):
+        values(write(CLEAN))
+
+
+def test_the_first_visible_sheet_with_the_columns_is_read(caplog):
+    old, more = [NAMES, ["old", 1, 1]], [NAMES, ["more", 2, 2]]
+    path = workbook(["old"], old=old, notes=[["id"]], data=[["A title"], [], *ROWS], more=more)
+    assert values(path) == VALUES
+    assert "sheets 'data', 'more'" in caplog.text
+    assert values(path, sheet="old") == [["old"], [1], [1]]
+    with pytest.raises(UserError, match=r"absent.*--sheet"):
+        values(path, sheet="absent")
+
+
+def test_a_workbooks_numbers_need_no_decimal_mark_but_its_text_does():
+    rows = [NAMES, [7.0, 0, 1.234], [7, "2", 1234.5]]
+    assert values(workbook(data=rows)) == values("table.xlsx", ",") == [["7", "7"], [0, 2], [1.234, 1234.5]]
+    with pytest.raises(UserError, match=r"line 4.*--decimal"):
+        values(workbook(data=[*rows, [7, 3, "1,234"]]))
+
+
+def test_a_workbooks_styles_stated_size_and_file_name_do_not_matter():
+    with zipfile.ZipFile(workbook(data=ROWS)) as plain, zipfile.ZipFile("odd.csv", "w") as odd:
+        for name in plain.namelist():
+            odd.writestr(name, re.sub(rb"<patternFill ?/>", b"", plain.read(name)).replace(b'"A1:C4"', b'"A1:C2"'))
+    assert values("odd.csv") == VALUES
+
+
+def test_formulas_without_stored_values_are_named(caplog):
+    with pytest.raises(UserError, match=r"column 'y' has no values\. If it holds formulas"):
+        complete(Sheet(workbook(data=[NAMES, ["a", 0, "=1+1"]]), NAMES), NAMES[1:], [])
+    complete(Sheet(workbook(data=[NAMES, ["a", 0, 1], ["a", "=B2+1", 1]]), NAMES), NAMES[1:], [])
+    assert "column 't' is mostly empty. If it holds formulas" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda frame: frame.convert_dtypes(),
+        lambda frame: frame.astype({"id": "category", "t": "Int8", "y": "float32"}),
+        lambda frame: frame.astype(object),
+        lambda frame: frame.set_index(["id", "t"]),
+        lambda frame: frame.set_index("id", drop=False).rename(columns=str.upper),
+        lambda frame: frame.to_dict("list") | {"note": None, "short": [1]},
+        lambda frame: frame.to_dict("records"),
+    ],
+)
+def test_frames_keep_their_values_and_gaps(change):
+    frame = pd.DataFrame({"id": [7, None, 8], "t": [0, None, -1], "y": [0.1, None, 1.234]})
+    np.testing.assert_equal(values(change(frame), ","), [["7", "", "8"], [0, np.nan, -1], [0.1, np.nan, 1.234]])
+
+
+def test_columns_of_unequal_lengths_are_refused():
+    with pytest.raises(UserError, match=r"lengths \[1, 2\]"):
+        values({"id": ["a"], "t": [1, 2], "y": [1, 2]})
+
+
+TEXTS = st.text("ab é,;|\t\"'\n€#", max_size=8).map(lambda text: f"x{text}".strip())
+TABLES = st.lists(
+    st.tuples(
+        TEXTS,
+        st.dates(date(1970, 1, 1), date(2060, 1, 1)),
+        st.none() | st.integers(-(10**9), 10**9).map(lambda cents: cents / 100),
+    ),
+    min_size=1,
+    max_size=6,
+)
+DATE_FORMATS = {
+    "%Y-%m-%d": None,
+    "%d %b %Y": None,
+    "%B %d, %Y": None,
+    "%d.%m.%Y": "dmy",
+    "%m/%d/%y": "mdy",
+    "%Y%m%d": "ymd",
+}
+
+
+def check(source, table, order=None):
+    sheet, (texts, dates, numbers) = Sheet(source, NAMES), zip(*table, strict=True)
+    assert sheet.cells["id"] == list(texts)
+    assert days(sheet, "t", order).tolist() == [(day - date(1970, 1, 1)) / timedelta(1) for day in dates]
+    np.testing.assert_array_equal(sheet.numbers(["y"])["y"], np.array(numbers, float))
+
+
+@settings(max_examples=150)
+@given(TABLES, st.data())
+def test_a_random_table_in_a_random_dialect_reads_back(table, data):
+    def choose(*options):
+        return data.draw(st.sampled_from(options))
+
+    marks = str.maketrans(".,", choose(".,", ",.", ", ", ".'", ",\xa0"))
+    spelling, gap, dates = choose(".2f", ",.2f", "+.2f", ".11E"), choose("", "NA", "#N/A"), choose(*DATE_FORMATS)
+    rows = [[choose(name, name.upper(), f"{name} ") for name in (*NAMES, "note")]] + [
+        [text, day.strftime(dates), gap if value is None else format(value, spelling).translate(marks), text[::-1]]
+        for text, day, value in table
+    ]
+    separator, order, text = choose(*",;\t| "), data.draw(st.permutations(range(4))), io.StringIO()
+    quoting = csv.QUOTE_ALL if separator == " " else choose(csv.QUOTE_MINIMAL, csv.QUOTE_ALL)
+    csv.writer(text, delimiter=separator, quoting=quoting, lineterminator="\n").writerows(
+        [row[place] for place in order] for row in rows
+    )
+    whole = choose("", "A title\n\n", "Made on,a day\n") + text.getvalue() + choose("", "\n\n", separator * 3)
+    encoding = choose("utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252")
+    check(write(whole.replace("\n", choose("\n", "\r\n", "\r")), encoding), table, DATE_FORMATS[dates])
+
+
+@given(TABLES)
+def test_a_random_table_is_the_same_as_a_workbook_and_as_a_frame(table):
+    check(workbook(data=[NAMES, *table]), table)
+    frame = pd.DataFrame(table, columns=NAMES)
+    check(frame.astype({"t": "datetime64[s]"}).convert_dtypes(), table)
+    check(frame, table)
