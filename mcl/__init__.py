@@ -16,6 +16,7 @@ from mcl.learners.mcl import AMCL, MCL
 from mcl.learners.metric import Cosine, Matching, ProtoNet, Relation
 from mcl.learners.ridge import AMCLRidge
 from mcl.learners.whitened import Whitened
+from mcl.online import Online
 from mcl.protocol import Examples, Given, Spec
 from mcl.random import TaskRandom
 from mcl.recipe import Recipe
@@ -24,7 +25,7 @@ from mcl.tasks import Tasks
 
 __all__ = [
     "AMCL", "ANIL", "CAVIA", "L2AE", "L2AED", "MAML", "MCL", "METHODS", "MLP", "AMCLRidge", "Concat", "Cosine",
-    "Encoder", "Examples", "Given", "HeadLearner", "Learner", "Matching", "MetaComponents", "MetaSGD", "Pooled",
-    "ProtoNet", "Recipe", "Relation", "Scope", "Score", "Spec", "TaskRandom", "Tasks", "UserError", "Whitened",
-    "check_learner", "evaluate", "train",
+    "Encoder", "Examples", "Given", "HeadLearner", "Learner", "Matching", "MetaComponents", "MetaSGD", "Online",
+    "Pooled", "ProtoNet", "Recipe", "Relation", "Scope", "Score", "Spec", "TaskRandom", "Tasks",
+    "UserError", "Whitened", "check_learner", "evaluate", "train",
 ]  # fmt: skip

@@ -17,7 +17,8 @@ from mcl.encoders.base import Encoder
 Predictor = Callable[[Tensor], Tensor]
 """Inputs [tasks, examples, ...] -> outputs [tasks, examples, outputs]."""
 
-Kind = Literal["classes", "values", "actions"]
+Kind = Literal["classes", "values", "actions", "trials"]
+"""What a learner predicts. "trials" are actions too, from a learner that adapts at every step (`mcl.online`)."""
 
 
 def on_device(predictor: Predictor, device: torch.device) -> Predictor:

@@ -1,17 +1,22 @@
 """Set functions (MCL, eq. 2) and the context encoder (eq. 8 and 10).
 
 A set function takes items [tasks, examples, features] and members [tasks, sets, examples], true where an
-example belongs to a set, and returns [tasks, sets, features]. Padding belongs to no set.
+example belongs to a set, and returns [tasks, sets, features]. Padding belongs to no set. Any such module can be a
+method's `pooling`. One that also has the two forms of `mcl.online.Memory` serves online.
 """
 
-from typing import Literal
+from copy import deepcopy
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from mcl.errors import UserError
 from mcl.hardware import on_cpu
+from mcl.plugins import resolve
 
-Pooling = Literal["mean", "max", "min", "attention"]
+Pooling = str | nn.Module | type[nn.Module]
+"""A name from `set_function`, a module, or its class, which is given the count of features."""
 
 
 def set_means(items: Tensor, members: Tensor) -> Tensor:
@@ -28,7 +33,7 @@ def set_means(items: Tensor, members: Tensor) -> Tensor:
 class Pool(nn.Module):
     """Mean, max, min, or a mean weighted by learned attention. An empty set gives zeros."""
 
-    def __init__(self, pooling: Pooling, features: int) -> None:
+    def __init__(self, pooling: str, features: int) -> None:
         super().__init__()
         self.pooling = pooling
         if pooling == "attention":
@@ -46,20 +51,80 @@ class Pool(nn.Module):
         return sign * extremes * members.any(-1, keepdim=True)
 
 
+class MaxSum(nn.Module):
+    """The maximum of half the features, which keeps a rare find, and of the others the sum over the root of the
+    count, which grows as evidence does. Past `longest` items it grows no more, so it stays as training saw it."""
+
+    def __init__(self, features: int, longest: float = float("inf")) -> None:
+        super().__init__()
+        self.width, self.state_size, self.longest = features, features + 1, longest
+        self.halves = [features // 2, features - features // 2]
+        self.largest = Pool("max", features // 2)
+
+    def forward(self, items: Tensor, members: Tensor) -> Tensor:
+        first, second = items.split(self.halves, -1)
+        weights = members.to(items.dtype)
+        return self._join(self.largest(first, members), weights @ second, weights.sum(-1, keepdim=True).clamp(min=1))
+
+    def prefixes(self, items: Tensor) -> Tensor:
+        first, second = items.split(self.halves, -1)
+        counts = torch.arange(1, items.shape[1] + 1).to(items)[:, None]
+        return self._join(first.cummax(1).values, second.cumsum(1), counts)
+
+    def step(self, state: Tensor, item: Tensor) -> tuple[Tensor, Tensor]:
+        first, second = item.split(self.halves, -1)
+        maxima, sums, count = state.split([*self.halves, 1], -1)
+        parts = torch.where(count > 0, maxima.maximum(first), first), sums + second, count + 1
+        return torch.cat(parts, -1), self._join(*parts)
+
+    def _join(self, maxima: Tensor, sums: Tensor, count: Tensor) -> Tensor:
+        return torch.cat([maxima, sums * (count.clamp(max=self.longest).sqrt() / count)], -1)
+
+
+def set_function(pooling: Pooling, features: int, longest: float = float("inf")) -> nn.Module:
+    if isinstance(pooling, nn.Module):
+        return deepcopy(pooling)
+    if not isinstance(pooling, str):
+        return pooling(features)
+    if ":" in pooling:
+        found = resolve(pooling)
+        if not issubclass(found if isinstance(found, type) else type(found), nn.Module):
+            raise UserError(f"A set function is a torch module, and {pooling} is not. Give the module's class.")
+        return set_function(found, features)
+    if pooling == "max-sum":
+        return MaxSum(features, longest)
+    if pooling in ("mean", "max", "min", "attention"):
+        return Pool(pooling, features)
+    raise UserError(
+        f"'pooling' is {pooling!r}, but it should be mean, max, min, attention, max-sum, module:Class or, "
+        "for images, l2ae. Set another value."
+    )
+
+
 class ContextEncoder(nn.Module):
     """A task's summary: context [tasks, examples, inputs], mask [tasks, examples] -> [tasks, width].
 
     The paper stops at the pooling. With `deep`, a second network follows it, as in Deep Sets: a mean alone
-    cannot undo the effect of where the few examples happened to fall.
+    cannot undo the effect of where the few examples happened to fall. Online, this is the learner's memory up to
+    the pooling, and `after` also reads the `clock`.
     """
 
-    def __init__(self, inputs: int, width: int, pooling: Pooling, *, deep: bool) -> None:
+    def __init__(self, inputs: int, width: int, pool: nn.Module, *, deep: bool, clock: int = 0) -> None:
         super().__init__()
+        self.width, self.state_size = width, getattr(pool, "state_size", 0)
         self.each = nn.Sequential(nn.Linear(inputs, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU())
-        self.pool = Pool(pooling, width)
-        hidden = [nn.Linear(width, width), nn.SiLU()] if deep else []
-        self.after = nn.Sequential(*hidden, nn.Linear(width, width))
+        self.pool: Any = pool
+        hidden = [nn.Linear(width + clock, width), nn.SiLU()] if deep else []
+        self.after = nn.Sequential(*hidden, nn.Linear(width if deep else width + clock, width))
 
     def forward(self, context: Tensor, mask: Tensor) -> Tensor:
         summary: Tensor = self.after(self.pool(self.each(context), mask[:, None])[:, 0])
         return summary
+
+    def prefixes(self, items: Tensor) -> Tensor:
+        pooled: Tensor = self.pool.prefixes(self.each(items))
+        return pooled
+
+    def step(self, state: Tensor, item: Tensor) -> tuple[Tensor, Tensor]:
+        state, pooled = self.pool.step(state, self.each(item))
+        return state, pooled

@@ -18,8 +18,8 @@ import mcl
 import worlds
 from mcl.engine import Trainer
 from mcl_tasks import Policy, Reinforcement, load
+from mcl_tasks.reinforcement.ppo import advantages
 from mcl_tasks.reinforcement.rollouts import Rollouts
-from mcl_tasks.reinforcement.transitions import advantages
 
 SMALL = {"hidden": [16], "rollouts": 6, "query_rollouts": 4, "training_rollouts": 6, "discount": 0.0}
 RECIPE = mcl.Recipe(steps=12, batch=8, minibatches=2, epochs=2, rate=0.02, validations=2, validation_episodes=8)
@@ -165,13 +165,13 @@ def changed(**attributes):
     ("make", "message"),
     [
         (worlds.Push, "no time limit"),
-        (partial(changed, action_space=gymnasium.spaces.MultiBinary(2)), "action space must be"),
+        (partial(changed, action_space=gymnasium.spaces.Text(2)), "action space must be"),
         (partial(changed, observation_space=gymnasium.spaces.Text(2)), "Observations must be"),
         (partial(changed, set_task=lambda task: None), "changes nothing"),
         (lambda: TimeLimit(TransformReward(worlds.Push(), lambda reward: np.nan), 5), "reward at step 1 .* is nan"),
         ("CartPole-v1", "has no tasks"),
         ("nowhere:make", "Cannot import 'nowhere'"),
-        ("./mine.py:make", "give mine:make"),
+        ("./mine.py:make", "give mine:"),
         ("Nothing-v0", "neither a registered"),
         (dict, "returned dict"),
     ],

@@ -1,52 +1,142 @@
 """One copy of an environment inside a vector. Worker processes import this, so it stays free of torch."""
 
 import importlib
-from collections.abc import Callable
-from functools import partial
-from typing import Any, SupportsFloat
+import inspect
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import flatten, flatten_space
+from gymnasium.spaces import Box, flatdim
+from numpy.typing import NDArray
+
+from mcl_envs.spaces import ContractError, rows
 
 Env = gymnasium.Env[Any, Any]
+Setter = Callable[[Any, Any], object] | Literal["options"]
+STEP = ("observation", "reward", "terminated", "truncated", "info")
 
 
-def make(factory: Callable[[], Any]) -> Any:
+def make(factory: Callable[..., Any], *task: Any) -> Any:
     """The factory's environment, converted by Shimmy if it is written for the old Gym, as learn2learn's are."""
-    env = factory()
+    env = factory(*task)
     if any(base.__module__ == "gym.core" for base in type(env).__mro__):
         return importlib.import_module("shimmy").GymV21CompatibilityV0(env=env)
     return env
 
 
+def takes_task(factory: Callable[..., Any]) -> bool:
+    """Whether the factory cannot be called without an argument, which is then the task."""
+    try:
+        inspect.signature(factory).bind()
+    except (TypeError, ValueError) as error:
+        return isinstance(error, TypeError)
+    return False
+
+
 def method_of(env: Env, name: str) -> Any:
-    """A method of the environment or of any wrapper around it, or None."""
+    """A method or attribute of the environment or of any wrapper around it, or None."""
     return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
 
 
-class OneEpisode(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """One copy in a vector: it plays its assigned task once, with flat observations, then costs nothing."""
+def number(name: str, value: Any) -> float:
+    """A reward or a flag, which may come as any kind of number, or as an array or tensor of one."""
+    try:
+        return float(value if isinstance(value, float | int | np.generic) else np.asarray(value).item())
+    except (TypeError, ValueError):
+        raise ContractError(f"the {name} is {value!r:.80}, and not one number") from None
 
-    def __init__(self, factory: Callable[[], Any], set_task: Callable[[Any, Any], object] | None) -> None:
-        super().__init__(make(factory))
-        self.observation_space = flatten_space(self.env.observation_space)
-        self.assignment: tuple[Any] | None = None
-        self._set_task = partial(set_task, self.env) if set_task else method_of(self.env, "set_task")
-        self._blank = np.zeros(self.observation_space.shape or (), self.observation_space.dtype)
-        self._playing = False
+
+def flag(name: str, value: Any) -> bool:
+    return value is not None and bool(number(f"flag '{name}'", value))
+
+
+def _results(call: Callable[..., Any], names: Sequence[str], *arguments: Any, **options: Any) -> Sequence[Any]:
+    """What `reset` or `step` returns, which must be one value for each name."""
+    expected = f"{call.__name__}() must return ({', '.join(names)})"
+    try:
+        result = call(*arguments, **options)
+    except (TypeError, ValueError) as error:
+        # One of Gymnasium's wrappers may be the first to unpack the result.
+        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+        if "unpack" in str(error) and frame.f_globals["__name__"].startswith("gymnasium."):
+            raise ContractError(f"{expected}, and did not: {error}") from None
+        raise
+    if not isinstance(result, tuple | list) or len(result) != len(names):
+        found = f"{len(result)} values" if isinstance(result, tuple | list) else type(result).__name__
+        raise ContractError(f"{expected}, and returned {found}")
+    return result
+
+
+@dataclass(frozen=True)
+class Assignment:
+    task: Any
+    horizon: int
+    episodes: int = 1
+
+
+class Copy(gymnasium.Env[Any, Any]):
+    """Plays the episodes of its assignment with flat observations, and then costs nothing.
+
+    Whatever the environment returns passes through here, so this is where its contract is checked.
+    """
+
+    def __init__(
+        self, factory: Callable[..., Any], set_task: Setter | None, info_keys: Sequence[str], first_task: Any
+    ) -> None:
+        self.factory, self.set_task, self.info_keys = factory, set_task, info_keys
+        self.remade = takes_task(factory)
+        self.env: Env = make(factory, first_task) if self.remade else make(factory)
+        self.space, self.action_space = self.env.observation_space, self.env.action_space
+        self.observation_space = Box(-np.inf, np.inf, (flatdim(self.space),))
+        self.assignment: Assignment | None = None
+        self._blank = np.zeros(flatdim(self.space), np.float32)
+        self._options: dict[str, Any] = {}
+        self._episodes_left = self._steps_left = 0
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        assignment, self.assignment = self.assignment, None
-        self._playing = assignment is not None
-        if assignment is None:
+        """A seed begins the assignment. Without one, this is the vector's own reset after an episode."""
+        if seed is not None and self.assignment:
+            self._take(self.assignment.task)
+            self._episodes_left = self.assignment.episodes
+        if not (self.assignment and self._episodes_left):
+            self._steps_left = 0
             return self._blank, {}
-        self._set_task(*assignment)
-        return flatten(self.env.observation_space, self.env.reset(seed=seed)[0]), {}
+        self._episodes_left, self._steps_left = self._episodes_left - 1, self.assignment.horizon
+        given = {"options": dict(self._options)} if self.set_task == "options" else {}
+        return self._flat(_results(self.env.reset, ("observation", "info"), seed=seed, **given)[0]), {}
 
-    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        if not self._playing:
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        if not self._steps_left:
             return self._blank, 0.0, False, False, {}
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        kept = {"success": float(info["success"])} if "success" in info else {}
-        return flatten(self.env.observation_space, observation), reward, terminated, truncated, kept
+        self._steps_left -= 1
+        observation, reward, terminated, truncated, info = _results(self.env.step, STEP, action)
+        return (
+            self._flat(observation),
+            number("reward", reward),
+            flag("terminated", terminated),
+            flag("truncated", truncated) or not self._steps_left,
+            {key: number(f"info '{key}'", info[key]) for key in self.info_keys if info and key in info},
+        )
+
+    def close(self) -> None:
+        self.env.close()
+
+    def _flat(self, observation: Any) -> NDArray[np.float32]:
+        flat: NDArray[np.float32] = rows(self.space, observation)[0]
+        return flat
+
+    def _take(self, task: Any) -> None:
+        if self.remade:
+            self.env.close()
+            self.env = make(self.factory, task)
+            if (flatdim(self.env.observation_space), self.env.action_space) != (len(self._blank), self.action_space):
+                raise ContractError(f"the spaces of task {task!r:.80} are not those of the other tasks")
+        elif self.set_task == "options":
+            self._options = dict(task) if isinstance(task, Mapping) else {"task": task}
+        elif self.set_task:
+            self.set_task(self.env, task)
+        else:
+            method_of(self.env, "set_task")(task)

@@ -36,6 +36,8 @@ def _move(position: Array, action: Array, goal: Array) -> tuple[Array, Array, Ar
 
 
 class Navigation(gymnasium.Env[Array, Array]):
+    metadata = {"render_modes": [], "spatial": True}  # noqa: RUF012
+
     def __init__(self) -> None:
         self.observation_space, self.action_space = _spaces()
         self.goal = np.zeros(2, np.float32)
@@ -48,9 +50,9 @@ class Navigation(gymnasium.Env[Array, Array]):
         self.goal = np.asarray(goal, np.float32)
 
     @staticmethod
-    def optimal_return(goal: ArrayLike) -> float:
+    def optimal_return(goal: ArrayLike, horizon: int = HORIZON) -> float:
         """The return of full speed toward the goal on each axis, which is closest at every step."""
-        left = np.abs(np.asarray(goal)) - SPEED * np.arange(1, HORIZON + 1)[:, None]
+        left = np.abs(np.asarray(goal)) - SPEED * np.arange(1, horizon + 1)[:, None]
         return -float(np.linalg.norm(left.clip(min=0), axis=1).sum())
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, dict[str, Any]]:

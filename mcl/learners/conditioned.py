@@ -1,6 +1,7 @@
 """Baselines that tell one fixed network about the task through its input, or do not tell it at all."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -8,22 +9,28 @@ from torch import Tensor
 
 from mcl.encoders.scope import Scope
 from mcl.inner import descend
-from mcl.learners.base import Learner
 from mcl.learners.gradient import Descending, linear_head
+from mcl.learners.summarising import Summarising
+from mcl.online import Forgetful, Online
 from mcl.protocol import Examples, Predictor
-from mcl.sets import ContextEncoder, Pooling
 from mcl.settings import Count, Positive
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Pooled(Learner):
+class Pooled(Online):
     """One network for all tasks, which ignores the support: what can be had without adapting."""
 
     method = "pooled"
-    kinds = ("values", "actions")
+    kinds = ("values", "actions", "trials")
 
     def build(self) -> None:
         self.head = linear_head(self.spec)
+        if self.spec.kind == "trials":
+            self.context: Any = Forgetful()
+
+    def respond(self, x: Tensor, summary: Tensor) -> Tensor:
+        outputs: Tensor = self.head(self.encoder(x, self.scope()))
+        return outputs
 
     def conditioned(self, code: Tensor, scope: Scope) -> Predictor:
         """The network, with each task's code [tasks, extra inputs] appended to its inputs."""
@@ -40,14 +47,10 @@ class Pooled(Learner):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Concat(Pooled):
+class Concat(Pooled, Summarising):
     """MCL's task summary as further inputs: the control that shows whether components matter."""
 
     method = "concat"
-
-    pooling: Pooling = "mean"
-    summary_width: Count = 64
-    deep_summary: bool = True
 
     @property
     def extra_inputs(self) -> int:
@@ -55,7 +58,10 @@ class Concat(Pooled):
 
     def build(self) -> None:
         super().build()
-        self.context = ContextEncoder(self.spec.context, self.summary_width, self.pooling, deep=self.deep_summary)
+        self.context = self.context_encoder()
+
+    def respond(self, x: Tensor, summary: Tensor) -> Tensor:
+        return super().respond(torch.cat([x, self.context.after(summary)], -1), summary)
 
     def forward(self, support: Examples) -> Predictor:
         summary = self.context(support.context, support.mask)
@@ -68,6 +74,7 @@ class CAVIA(Pooled, Descending):
     """CAVIA (Zintgraf et al., 2019): only a few further inputs adapt, from zero."""
 
     method = "cavia"
+    kinds = ("values", "actions")
 
     context_inputs: Count = 5
     step_size: Positive = 1.0

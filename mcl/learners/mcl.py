@@ -3,7 +3,6 @@ Combination"). Equation numbers are that paper's."""
 
 from dataclasses import dataclass
 from math import log
-from typing import Literal
 
 import torch
 import torch.nn.functional as F
@@ -11,42 +10,40 @@ from torch import Tensor, nn
 
 from mcl.components import MetaComponents
 from mcl.encoders.scope import Scope
-from mcl.errors import UserError
 from mcl.inner import descend
 from mcl.learners.base import HeadLearner
 from mcl.learners.l2ae import ChannelAttention
+from mcl.learners.summarising import Summarising
 from mcl.protocol import Examples, Predictor
-from mcl.sets import ContextEncoder, Pool
-from mcl.settings import Count, NonNegative, Positive
+from mcl.settings import Count, NonNegative, Positive, Width
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class MCL(HeadLearner):
+class MCL(HeadLearner, Summarising):
     """The predictor is a sum of meta-components, weighted by their cosine to a summary of the support.
 
-    Classes get one summary and one sum each. Values and actions get one for the whole task.
+    Classes get one summary and one sum each. Values and actions get one for the whole task, and
+    trials one at every step.
     """
 
     method = "mcl"
+    kinds = ("classes", "values", "actions", "trials")
+    ONLINE_GAIN = 4.0
+    """Online, cosines are multiplied by this, so that the policy can become sure in few updates."""
 
-    components: Count | None = None
+    components: Width | None = None
     """None takes the domain's default."""
     beta: NonNegative = 0.01
-    pooling: Literal["mean", "max", "min", "attention", "l2ae"] = "mean"
-    summary_width: Count = 64
-    deep_summary: bool = True
 
     def build(self) -> None:
         spec = self.spec
         self.components = count = self.components or spec.components or spec.width
         if spec.kind == "classes":
-            self.pool = ChannelAttention(spec) if self.pooling == "l2ae" else Pool(self.pooling, spec.width)
+            self.pool = ChannelAttention(spec) if self.pooling == "l2ae" else self.set_function(spec.width)
             self.bank = MetaComponents(count, (1, spec.width))
             self.log_temperature = nn.Parameter(torch.tensor(log(10.0)))
-        elif self.pooling == "l2ae":
-            raise UserError("'l2ae' pooling needs images. Choose mean, max, min or attention.")
         else:
-            self.context = ContextEncoder(spec.context, self.summary_width, self.pooling, deep=self.deep_summary)
+            self.context = self.context_encoder()
             self.bank = MetaComponents(count, (spec.outputs, spec.width + 1), key_dim=self.summary_width)
 
     def fit(self, features: Tensor, support: Examples, scope: Scope) -> Predictor:
@@ -75,6 +72,11 @@ class MCL(HeadLearner):
         components = self.bank.components
         return (self.inputs(features) @ components.flatten(0, 1).T).view(*features.shape[:2], *components.shape[:2])
 
+    def respond(self, x: Tensor, summary: Tensor) -> Tensor:
+        """Online, each step has scores of its own, so the sum is over what the components predict."""
+        scores = self.ONLINE_GAIN * self.bank.scores(self.context.after(summary))
+        return (scores[..., None] * self.basis(self.encoder(x, self.scope()))).sum(2)
+
     def penalty(self) -> Tensor:
         """Eq. 7's second term."""
         return self.beta * self.bank.penalty()
@@ -89,6 +91,7 @@ class AMCL(MCL):
     """
 
     method = "amcl"
+    kinds = ("classes", "values", "actions")
 
     inner_steps: Count = 10
     step_size: Positive = 0.5

@@ -7,11 +7,15 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from gymnasium import Space
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 from numpy.typing import NDArray
 from torch import Tensor
 
 from mcl import TaskRandom, UserError
+from mcl_envs.spaces import choices, one_hot
+
+# People write "no bound" as 1e8, 1e10 or their dtype's largest number.
+NO_BOUND = 1e8
 
 
 class Gaussian:
@@ -20,7 +24,8 @@ class Gaussian:
     def __init__(self, space: Box) -> None:
         self.space, self.size = space, int(np.prod(space.shape))
         self.outputs = 2 * self.size
-        bounded = space.bounded_below & space.bounded_above & (space.low < space.high)
+        huge = min(NO_BOUND, float(np.finfo(space.low.dtype).max))
+        bounded = (space.low > -huge) & (space.high < huge) & (space.low < space.high)
         low, high = np.where(bounded, space.low, -1), np.where(bounded, space.high, 1)
         self.centre, self.radius = (high + low) / 2, (high - low) / 2
 
@@ -35,6 +40,7 @@ class Gaussian:
         return rng.normal(*shape, self.size)
 
     def sample(self, outputs: Tensor, noise: Tensor) -> Tensor:
+        """Zero noise gives the most likely action."""
         mean, log_std = self.split(outputs)
         return torch.addcmul(mean, log_std.exp(), noise)
 
@@ -42,9 +48,18 @@ class Gaussian:
         mean, log_std = self.split(outputs)
         return -(((actions - mean) / log_std.exp()).square() / 2 + log_std + log(2 * pi) / 2).sum(-1)
 
+    def entropy(self, outputs: Tensor) -> Tensor:
+        """Per dimension, and but for a constant. A spread past the bounds explores no more, so it counts no more."""
+        return self.split(outputs)[1].clamp(max=0).mean(-1)
+
     def to_env(self, actions: Tensor, *, clip: bool = True) -> NDArray[Any]:
         values = actions.numpy().reshape(-1, *self.space.shape) * self.radius + self.centre
         return np.asarray(values.clip(self.space.low, self.space.high) if clip else values, self.space.dtype)
+
+    def to_env_tensor(self, actions: Tensor) -> Tensor:
+        """`to_env` in torch's operations, for export."""
+        radius, centre, low, high = map(actions.new_tensor, (self.radius, self.centre, self.space.low, self.space.high))
+        return (actions.view(-1, *self.space.shape) * radius + centre).maximum(low).minimum(high)
 
     def from_env(self, actions: NDArray[Any]) -> Tensor:
         values = (actions.reshape(-1, *self.space.shape) - self.centre) / self.radius
@@ -52,11 +67,12 @@ class Gaussian:
 
 
 class Categorical:
-    """The outputs are logits, and an action is one-hot."""
+    """One choice or several independent ones. The outputs are their logits, and an action their one-hot codes."""
 
-    def __init__(self, space: Discrete[Any]) -> None:
-        self.size = self.outputs = int(space.n)
-        self.start = int(space.start)
+    def __init__(self, space: Discrete[Any] | MultiDiscrete | MultiBinary) -> None:
+        self.space, self.shape = space, space.shape or ()
+        self.counts, self.starts = (each.tolist() for each in choices(space))
+        self.size = self.outputs = sum(self.counts)
 
     def exploring(self, outputs: Tensor) -> Tensor:
         return outputs
@@ -66,27 +82,40 @@ class Categorical:
         return -(-rng.uniform(*shape, self.size).log()).log()
 
     def sample(self, outputs: Tensor, noise: Tensor) -> Tensor:
-        return F.one_hot((outputs + noise).argmax(-1), self.size).float()
+        groups = (outputs + noise).split(self.counts, -1)
+        return torch.cat([torch.zeros_like(each).scatter(-1, each.argmax(-1, True), 1.0) for each in groups], -1)
 
     def log_probability(self, outputs: Tensor, actions: Tensor) -> Tensor:
-        return (outputs.log_softmax(-1) * actions).sum(-1)
+        return (self._normalised(outputs) * actions).sum(-1)
+
+    def entropy(self, outputs: Tensor) -> Tensor:
+        """Per choice."""
+        logs = self._normalised(outputs)
+        return -(logs.exp() * logs).sum(-1) / len(self.counts)
 
     def to_env(self, actions: Tensor, *, clip: bool = True) -> NDArray[Any]:
-        return (actions.argmax(-1).flatten() + self.start).numpy()
+        return np.asarray(self.to_env_tensor(actions).numpy(), self.space.dtype)
+
+    def to_env_tensor(self, actions: Tensor) -> Tensor:
+        groups = zip(actions.split(self.counts, -1), self.starts, strict=True)
+        return torch.stack([each.argmax(-1) + start for each, start in groups], -1).view(-1, *self.shape)
 
     def from_env(self, actions: NDArray[Any]) -> Tensor:
-        return F.one_hot(torch.as_tensor(actions.reshape(-1) - self.start).long(), self.size).float()
+        return torch.from_numpy(one_hot(self.space, actions.reshape(-1, len(self.counts))))
+
+    def _normalised(self, outputs: Tensor) -> Tensor:
+        return torch.cat([each.log_softmax(-1) for each in outputs.split(self.counts, -1)], -1)
 
 
 Actions = Gaussian | Categorical
 
 
 def actions_of(space: Space[Any]) -> Actions:
-    if isinstance(space, Discrete):
+    if isinstance(space, Discrete | MultiDiscrete | MultiBinary):
         return Categorical(space)
     if isinstance(space, Box) and np.issubdtype(space.dtype or int, np.floating):
         return Gaussian(space)
     raise UserError(
-        f"The action space must be Discrete or a Box of floats, but it is {space}. "
+        f"The action space must be Discrete, MultiDiscrete, MultiBinary or a Box of floats, but it is {space}. "
         "Convert it with a gymnasium.ActionWrapper."
     )

@@ -1,75 +1,122 @@
 """Says what is wrong with an environment before any training."""
 
+import logging
 from contextlib import closing
-from copy import deepcopy
-from itertools import pairwise
+from dataclasses import dataclass, field
+from hashlib import sha256
+from itertools import combinations
 from typing import Any
 
 import numpy as np
-from gymnasium import Space, spaces
 
 from mcl import TaskRandom, UserError
-from mcl_envs.copies import OneEpisode, method_of
+from mcl_envs.copies import Assignment, Copy, method_of
+from mcl_tasks.inputs.spaces import blaming, check_observations
 from mcl_tasks.reinforcement.actions import actions_of
-from mcl_tasks.reinforcement.family import Family
+from mcl_tasks.reinforcement.family import Family, identity_of
+from mcl_tasks.reinforcement.running import check_finite
+
+logger = logging.getLogger(__name__)
 
 LONGEST_EPISODE = 10_000
 TRIAL_TASKS = 12
+PATIENCE = 20_000
+"""The steps spent in looking for a difference between tasks."""
+TRY_ONLINE = "The online mode (--online, or online=True) learns how to explore."
 
 
-def check(family: Family, horizon: int | None, *, sparse: bool) -> int:
+@dataclass
+class Trace:
+    """One episode of random actions. Two are equal if their observations and rewards are."""
+
+    digest: bytes
+    length: int
+    truncated: bool = field(compare=False)
+    rewards: set[float] = field(compare=False)
+
+
+def check(family: Family, horizon: int | None, *, sparse: bool, online: bool) -> int:
     """Try a few tasks with the same random actions, and return the time limit."""
     env = family.env
     actions_of(env.action_space)
-    _check_observations(env.observation_space)
-    if not (family.sample_task or method_of(env, "sample_tasks")):
-        raise UserError("The environment has no tasks. Give it a sample_tasks(count) method, or pass sample_task=.")
-    if not (family.set_task or method_of(env, "set_task")):
-        raise UserError("The environment cannot take a task. Give it a set_task(task) method, or pass set_task=.")
-    horizon = horizon or method_of(env, "_max_episode_steps")
+    check_observations(env.observation_space)
     tasks = family.draw(TaskRandom(range(TRIAL_TASKS), split="train"))
-    with closing(OneEpisode(family.factory, family.set_task)) as copy:
-        if not horizon:
-            trace, truncated = _play(copy, tasks[0], LONGEST_EPISODE)
-            if not truncated:
-                raise UserError(
-                    "The environment has no time limit: an episode of random actions was never truncated. "
-                    "Wrap it in gymnasium.wrappers.TimeLimit, or set 'horizon'."
-                )
-            horizon = len(trace)
-        if all(a == b for a, b in pairwise(_play(copy, task, horizon)[0] for task in tasks)) and not sparse:
-            raise UserError(
-                f"Setting a task changes nothing: {TRIAL_TASKS} drawn tasks gave the same observations and rewards. "
-                "Check that the tasks differ, and that the setter reaches env.unwrapped and survives reset(). "
-                "If rewards are just sparse, set sparse = true."
-            )
-    return int(horizon)
-
-
-def _check_observations(space: Space[Any]) -> None:
-    if isinstance(space, spaces.Dict):
-        for part in space.values():
-            _check_observations(part)
-    elif not isinstance(space, spaces.Box | spaces.Discrete):
+    if not (family.remade or family.set_task or method_of(env, "set_task")):
         raise UserError(
-            f"Observations must be Box, Discrete or a Dict of those, but there is a {space}. "
-            "Convert it with a gymnasium.ObservationWrapper."
+            "The environment cannot take a task. Give it a set_task(task) method, or pass set_task=: "
+            'a function, or "options" for reset(options=task).'
+        )
+    with closing(family.copy()) as copy, blaming():
+        horizon = int(horizon or method_of(env, "_max_episode_steps") or _time_limit(copy, tasks))
+        _compare(copy, tasks, horizon, sparse=sparse, online=online)
+    return horizon
+
+
+def _time_limit(copy: Copy, tasks: list[Any]) -> int:
+    """The step at which the environment truncates by itself, if that is always the same."""
+    lengths = set()
+    for seed, task in enumerate(tasks):
+        trace = _play(copy, task, LONGEST_EPISODE, seed)
+        if trace.length == LONGEST_EPISODE:
+            break
+        if trace.truncated:
+            lengths.add(trace.length)
+    if len(lengths) != 1 or trace.length == LONGEST_EPISODE:
+        seen = f"truncated after {min(lengths)} to {max(lengths)} steps" if len(lengths) > 1 else "not truncated"
+        raise UserError(
+            f"The environment has no time limit that can be told: episodes of random actions were {seen}. "
+            "Wrap it in gymnasium.wrappers.TimeLimit, or set 'horizon'."
+        )
+    return lengths.pop()
+
+
+def _compare(copy: Copy, tasks: list[Any], horizon: int, *, sparse: bool, online: bool) -> None:
+    traces = [_play(copy, task, horizon, 0) for task in tasks]
+    names = [identity_of(task) for task in tasks]
+    pairs = [(one, other) for one, other in combinations(range(len(tasks)), 2) if names[one] != names[other]]
+    if not pairs:
+        logger.warning("All %d tasks drawn were the same, so there is nothing to adapt to.", len(tasks))
+        return
+    alike = sum(traces[one] == traces[other] for one, other in pairs) / len(pairs)
+    if alike == 1 and not sparse:
+        _search(copy, tasks, horizon, online=online)
+    if alike > 1 / 4 and not online:
+        logger.warning(
+            "Random rollouts tell these tasks apart poorly: %.0f%% of pairs of tasks gave the same one. %s",
+            *(100 * alike, TRY_ONLINE),
         )
 
 
-def _play(env: OneEpisode, task: Any, steps: int) -> tuple[list[list[float]], bool]:
-    """Each step's observation and reward, and whether the episode was truncated."""
-    env.assignment = (task,)
-    env.reset(seed=0)
-    space = deepcopy(env.action_space)
-    space.seed(0)
-    trace = []
-    for step in range(1, steps + 1):
-        observation, reward, terminated, truncated, _ = env.step(space.sample())
-        for name, value in (("reward", float(reward)), ("observation", observation)):
-            if not np.isfinite(value).all():
-                raise UserError(f"The {name} at step {step} of task {task!r} is {value}. Make it finite.")
-        trace.append([*observation.tolist(), float(reward)])
+def _search(copy: Copy, tasks: list[Any], horizon: int, *, online: bool) -> None:
+    """Look harder for any difference. Actions that are held for a while reach further than independent ones."""
+    rewards: set[float] = set()
+    for seed in range(1, 2 + min(PATIENCE // (horizon * len(tasks)), 100)):
+        traces = [_play(copy, task, horizon, seed, hold=2 ** (seed % 5)) for task in tasks]
+        if any(trace != traces[0] for trace in traces):
+            return
+        rewards |= traces[0].rewards
+    if online and len(rewards) == 1:
+        logger.warning("Random actions never changed the reward, so training may find nothing to learn from.")
+        return
+    raise UserError(
+        f"Setting a task changes nothing: {len(tasks)} drawn tasks gave the same observations and rewards. "
+        "Check that the tasks differ, and that the setter reaches env.unwrapped and survives reset(). "
+        f"If rewards are just sparse, set sparse = true. {'' if online else TRY_ONLINE}".strip()
+    )
+
+
+def _play(copy: Copy, task: Any, steps: int, seed: int, hold: int = 1) -> Trace:
+    copy.assignment = Assignment(task, steps)
+    observation, _ = copy.reset(seed=seed)
+    check_finite("observation", observation, f"after a reset to task {task!r:.80}")
+    actions, digest, rewards = actions_of(copy.action_space), sha256(observation.tobytes()), set()
+    moves = actions.to_env(actions.noise(TaskRandom(range(1), split="train", seed=seed), steps // hold + 1)[0])
+    for step in range(steps):
+        observation, reward, terminated, truncated, _ = copy.step(moves[step // hold])
+        for name, value in (("reward", reward), ("observation", observation)):
+            check_finite(name, value, f"at step {step + 1} of task {task!r:.80}")
+        digest.update(np.append(observation, reward).tobytes())
+        rewards.add(reward)
         if terminated or truncated:
             break
-    return trace, bool(truncated)
+    return Trace(digest.digest(), step + 1, truncated and not terminated, rewards)

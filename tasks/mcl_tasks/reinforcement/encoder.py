@@ -8,17 +8,10 @@ from torch import Tensor, nn
 
 from mcl import MLP, Encoder, Scope
 from mcl.encoders.base import Folded
+from mcl_tasks.inputs.spaces import unflatten
 
 
-def unflatten(space: Space[Any], flat: Tensor) -> Any:
-    """Flat observations [batch, size] as Stable-Baselines3 shows them to an extractor: Discrete is one-hot."""
-    if isinstance(space, spaces.Dict):
-        parts = flat.split([spaces.flatdim(part) for part in space.values()], 1)
-        return {key: unflatten(space[key], part) for key, part in zip(space, parts, strict=True)}
-    return flat.reshape(-1, *space.shape) if isinstance(space, spaces.Box) else flat
-
-
-class _OnFlat(nn.Module):
+class OnFlat(nn.Module):
     def __init__(self, space: Space[Any], extractor: nn.Module) -> None:
         super().__init__()
         self.space, self.extractor = space, extractor
@@ -28,13 +21,16 @@ class _OnFlat(nn.Module):
         return features.flatten(1)
 
 
+_OnFlat = OnFlat  # Saved PPO files use this name.
+
+
 class Extracted(Encoder):
     """The extractor on the scaled observation, then a perceptron on its features and any extra inputs."""
 
     def __init__(self, space: Space[Any], extractor: nn.Module, hidden: list[int], extra: int) -> None:
         super().__init__()
         self.size = spaces.flatdim(space)
-        self.extractor = Folded(_OnFlat(space, extractor))
+        self.extractor = Folded(OnFlat(space, extractor))
         features = self.extractor(torch.zeros(1, 1, self.size), Scope()).shape[-1]
         self.mlp = MLP([features + extra, *hidden])
 

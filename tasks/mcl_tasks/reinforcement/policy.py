@@ -2,21 +2,25 @@
 
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import gymnasium
 import numpy as np
 import torch
-from gymnasium import spaces
-from gymnasium.vector.utils import batch_space, iterate
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
-from mcl import MCL, Learner, TaskRandom, UserError
-from mcl.protocol import Predictor
+from mcl import MCL, Learner, TaskRandom, UserError, files
+from mcl_envs.copies import flag, number
+from mcl_envs.spaces import parts
+from mcl_tasks.inputs.spaces import blaming, flattened
+from mcl_tasks.models import read_model
+from mcl_tasks.reinforcement import storage
+from mcl_tasks.reinforcement.design import Design, design_of
 from mcl_tasks.reinforcement.rollouts import Rollouts
 from mcl_tasks.reinforcement.tasks import Reinforcement
-from mcl_tasks.reinforcement.transitions import transitions
+from mcl_tasks.reinforcement.transitions import Transitions, transitions
 
 if TYPE_CHECKING:
     from stable_baselines3 import PPO
@@ -29,16 +33,23 @@ class Policy:
     terminal state, "terminated": True. The learner was trained on rollouts like those that `collect` gathers.
     """
 
-    @torch.no_grad()
     def __init__(self, learner: Learner, tasks: Reinforcement, rollouts: Sequence[Mapping[str, Any]]) -> None:
+        design, training = _adapting_once(learner), tasks.training
         if not rollouts:
             raise UserError("A policy needs at least one rollout to adapt to.")
-        self._learner, self._tasks = deepcopy(learner).cpu().eval(), tasks
-        played = Rollouts.join([_rollout(tasks, each, index) for index, each in enumerate(rollouts)])
+        with blaming("A rollout is not of this environment"):
+            played = Rollouts.join([_rollout(design, each, index) for index, each in enumerate(rollouts)])
         priority = torch.ones_like(played.rewards)
-        self._support = transitions(played, tasks.scale, tasks.discount, tasks.smoothing, priority, None)
-        self._predictor: Predictor = self._learner(self._support)
-        self._rng = TaskRandom(range(1), split="test")
+        support = transitions(played, design.scale, training.discount, training.smoothing, priority, None)
+        self.__setstate__((deepcopy(learner).cpu().eval(), support, TaskRandom(range(1), split="test")))
+
+    def __getstate__(self) -> tuple[Learner, Transitions, TaskRandom]:
+        return self._learner, self._support, self._rng
+
+    @torch.no_grad()
+    def __setstate__(self, state: tuple[Learner, Transitions, TaskRandom]) -> None:
+        self._learner, self._support, self._rng = state
+        self._design, self._predictor = design_of(self._learner), self._learner(self._support)
 
     @classmethod
     @torch.no_grad()
@@ -51,82 +62,101 @@ class Policy:
         seed: int = 0,
     ) -> Self:
         """Explore `env`, which already holds the new task, and adapt to what was seen."""
-        rng, actions = TaskRandom(range(1), split="test", seed=seed), tasks.actions
-        explorer, played = deepcopy(learner).cpu().eval(), []
-        for _ in range(tasks.rollouts if rollouts is None else rollouts):
+        design, rng = _adapting_once(learner), TaskRandom(range(1), split="test", seed=seed)
+        explorer, actions, played = deepcopy(learner).cpu().eval(), design.actions, []
+        for _ in range(tasks.episodes_played if rollouts is None else rollouts):
             seen, rewards = [deepcopy(env.reset(seed=int(rng.integers()))[0])], []
             moves: list[NDArray[Any]] = []
             terminated = truncated = False
             while not (terminated or truncated or len(moves) == tasks.player.horizon):
-                outputs = explorer.prior(tasks.scale.observations(_flat(tasks, seen[-1:])))
+                outputs = explorer.prior(design.scale.observations(flattened(design.observation_space, seen[-1])[None]))
                 action = actions.sample(actions.exploring(outputs), actions.noise(rng, 1))
-                observation, reward, terminated, truncated, _ = env.step(actions.to_env(action)[0])
+                observation, reward, ended, cut, _ = env.step(actions.to_env(action)[0])
+                with blaming():
+                    terminated, truncated = flag("terminated", ended), flag("truncated", cut)
+                    rewards.append(number("reward", reward))
                 seen.append(deepcopy(observation))
                 moves.append(actions.to_env(action, clip=False)[0])  # The policy gradient is of the sample itself.
-                rewards.append(reward)
             played.append({"observations": seen, "actions": moves, "rewards": rewards, "terminated": terminated})
         return cls(learner, tasks, played)
+
+    def save(self, path: str | Path, *, overwrite: bool = False) -> None:
+        support = {f"support.{name}": tensor for name, tensor in vars(self._support).items()}
+        storage.save(Path(path), "policy", self._learner, support, overwrite)
+
+    @classmethod
+    def load(cls, path: str | Path, *, learner: Any = None, extractor: nn.Module | None = None, **code: Any) -> Self:
+        """It needs no environment. A learner's class, an extractor or a `pooling` of your own must be given again."""
+        tensors, notes = read_model(Path(path), "policy")
+        policy, support = cls.__new__(cls), Transitions(**files.under("support.", tensors))
+        stored = storage.rebuilt(notes["design"], storage.weights_in(tensors), learner, extractor, code)
+        policy.__setstate__((stored, support, TaskRandom(range(1), split="test")))
+        return policy
 
     @torch.no_grad()
     def predict(
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = True
     ) -> tuple[NDArray[Any], None]:
         """The action for one observation, or the actions for a batch of them."""
-        space, actions = self._tasks.family.env.observation_space, self._tasks.actions
-        batched = _is_batch(space, observation)
-        observations = list(iterate(batch_space(space), observation)) if batched else [observation]
-        outputs = self._predictor(self._tasks.scale.observations(_flat(self._tasks, observations)))
-        noise = actions.noise(self._rng, len(observations))
+        space, actions = self._design.observation_space, self._design.actions
+        count = _batch_size(space, observation)
+        outputs = self._predictor(self._design.scale.observations(flattened(space, observation, count or 1)[None]))
+        noise = actions.noise(self._rng, count or 1)
         moves = actions.to_env(actions.sample(outputs, noise * (not deterministic)))
-        return (moves if batched else moves[0]), None
+        return (moves if count else moves[0]), None
 
     @torch.no_grad()
     def to_ppo(self, env: Any, **options: Any) -> "PPO":
         """A Stable-Baselines3 PPO with the same deterministic actions, to train further. `options` go to PPO."""
-        from mcl_tasks.reinforcement.ppo import as_ppo
+        from mcl_tasks.reinforcement.sb3 import as_ppo
 
         learner, support = self._learner, self._support
         if not isinstance(learner, MCL):
             raise UserError(f"Only mcl and amcl policies convert to PPO, and this one is {learner.method}.")
         weights = learner.weights(learner.encoder(support.x, learner.scope()), support)[0]
-        return as_ppo(self._tasks, learner.encoder, weights, self._predictor(support.x)[0].mean(0), env, options)
+        return as_ppo(self._design, learner.encoder, weights, self._predictor(support.x)[0].mean(0), env, options)
 
 
-def _is_batch(space: gymnasium.Space[Any], observation: Any) -> bool:
-    if isinstance(space, spaces.Dict):
-        key = next(iter(space))
-        return _is_batch(space[key], observation[key])
-    return np.ndim(observation) > len(space.shape or ())
+def _adapting_once(learner: Learner) -> Design:
+    design = design_of(learner)
+    if design.online:
+        raise UserError("This learner adapts online, at every step. Deploy it with mcl_tasks.Agent.")
+    return design
 
 
-def _flat(tasks: Reinforcement, observations: Sequence[Any]) -> Tensor:
-    """[1, observations, size]"""
-    space = tasks.family.env.observation_space
-    flat = np.array([spaces.flatten(space, each) for each in observations], np.float32)
-    if flat.shape[1:] != (spaces.flatdim(space),):
-        raise UserError(f"Expected observations from {space}, but got {flat[0].size} numbers for one.")
-    return torch.from_numpy(flat)[None]
+def _batch_size(space: gymnasium.Space[Any], observation: Any) -> int | None:
+    """None for one observation."""
+    for key, part in parts(space).items():
+        try:
+            return _batch_size(part, observation[key])
+        except (LookupError, TypeError):
+            return None  # Flattening it names the fault.
+    return len(observation) if np.ndim(observation) > len(space.shape or ()) else None
 
 
-def _rollout(tasks: Reinforcement, rollout: Mapping[str, Any], index: int) -> Rollouts:
+def _rollout(design: Design, rollout: Mapping[str, Any], index: int) -> Rollouts:
     observations, moves, rewards = (rollout.get(name, ()) for name in ("observations", "actions", "rewards"))
-    if isinstance(observations, Mapping):
-        observations = list(iterate(batch_space(tasks.family.env.observation_space), observations))
-    steps = len(rewards)
-    if not (steps and len(observations) == steps + 1 and len(moves) == steps):
+    space, steps = design.observation_space, len(rewards)
+    count = (_batch_size(space, observations) or 0) if isinstance(observations, Mapping) else len(observations)
+    if not (steps and count == steps + 1 and len(moves) == steps):
         raise UserError(
-            f"Rollout {index} has {len(observations)} observations, {len(moves)} actions and {steps} rewards. "
+            f"Rollout {index} has {count} observations, {len(moves)} actions and {steps} rewards. "
             "Expected as many actions as rewards, and one more observation: the last."
         )
+    flat: Tensor = (
+        flattened(space, observations, count)
+        if isinstance(observations, Mapping)
+        else torch.cat([flattened(space, each) for each in observations])
+    )
     played = Rollouts(
-        _flat(tasks, observations)[None],
-        tasks.actions.from_env(np.asarray(moves))[None, None],
-        torch.zeros(1, 1, steps, tasks.actions.outputs),
-        torch.tensor(np.asarray(rewards, np.float32)).view(1, 1, steps),
+        flat[None, None],
+        design.actions.from_env(np.asarray(moves))[None, None],
+        torch.zeros(1, 1, steps, design.actions.outputs),
+        torch.tensor([[[number("reward", each) for each in rewards]]]),
         torch.tensor([[steps]]),
         torch.tensor([[bool(rollout.get("terminated"))]]),
-        torch.full((1, 1), torch.nan),
+        torch.full((1, 1, 1), torch.nan),
     )
-    if not all(values.isfinite().all() for values in (played.observations, played.actions, played.rewards)):
+    if not (played.actions.isfinite().all() and played.rewards.isfinite().all()):
         raise UserError(f"Rollout {index} holds a value that is not finite. Remove it.")
     return played

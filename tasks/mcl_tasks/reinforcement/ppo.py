@@ -1,60 +1,63 @@
-"""Handing an adapted policy over to Stable-Baselines3."""
+"""The estimates behind PPO (Schulman et al., 2017), which both modes train with."""
 
-from copy import deepcopy
+from importlib import import_module
 from typing import Any
 
+import numpy as np
 import torch
-from gymnasium import Space, spaces
-from stable_baselines3 import PPO
-from stable_baselines3.common.preprocessing import is_image_space, is_image_space_channels_first
-from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+import torch.nn.functional as F
 from torch import Tensor
 
-from mcl import Encoder, Scope, UserError
-from mcl_tasks.reinforcement.actions import Gaussian
-from mcl_tasks.reinforcement.tasks import Reinforcement
-from mcl_tasks.reinforcement.transitions import Scaling
+from mcl_tasks.reinforcement.rollouts import Rollouts
 
 
-class Features(BaseFeaturesExtractor):
-    """The meta-learned encoder, with its observation scaling."""
-
-    def __init__(self, observation_space: Space[Any], encoder: Encoder, scaling: Scaling, width: int) -> None:
-        super().__init__(observation_space, width)
-        self.space, self.encoder, self.scaling = observation_space, deepcopy(encoder), scaling
-
-    def forward(self, observations: Any) -> Tensor:
-        parts = [observations[key] for key in self.space] if isinstance(self.space, spaces.Dict) else [observations]
-        flat = torch.cat([part.reshape(len(part), -1) for part in parts], 1)
-        return self.encoder(self.scaling.observations(flat)[None], Scope())[0]
+def clipped_gain(new: Tensor, old: Tensor, advantage: Tensor, clip_ratio: float) -> Tensor:
+    """The estimate of eq. 11 at each step, from the action's log-probability now and when it was taken."""
+    ratio = (new - old).clamp(max=20).exp()
+    return torch.minimum(ratio * advantage, ratio.clamp(1 - clip_ratio, 1 + clip_ratio) * advantage)
 
 
-def as_ppo(
-    tasks: Reinforcement, encoder: Encoder, weights: Tensor, typical: Tensor, env: Any, options: dict[str, Any]
-) -> PPO:
-    """`weights` is the head [outputs, features + 1]. PPO has one spread for all states: that of `typical` outputs."""
-    parts = (
-        env.observation_space.values() if isinstance(env.observation_space, spaces.Dict) else [env.observation_space]
-    )
-    images = [part for part in parts if isinstance(part, spaces.Box) and is_image_space(part)]
-    if not all(map(is_image_space_channels_first, images)):
-        raise UserError("Stable-Baselines3 would reorder these images' axes. Train with the channels first.")
-    layout = {
-        "features_extractor_class": Features,
-        "features_extractor_kwargs": {"encoder": encoder, "scaling": tasks.scale, "width": tasks.spec.width},
-        # The value function starts untrained, and its large gradients must not reach the policy's features.
-        "share_features_extractor": False,
-        "net_arch": {"pi": [], "vf": [64]},
-        "ortho_init": False,
-        "normalize_images": False,
-    }
-    kind = "MultiInputPolicy" if isinstance(env.observation_space, spaces.Dict) else "MlpPolicy"
-    model, actions = PPO(kind, env, policy_kwargs=layout, **options), tasks.actions
-    head = weights[: actions.size].clone()
-    if isinstance(actions, Gaussian):
-        radius, centre = (torch.tensor(values).flatten().float() for values in (actions.radius, actions.centre))
-        head *= radius[:, None]
-        head[:, -1] += centre
-        model.policy.log_std.copy_(actions.split(typical)[1] + radius.log())
-    model.policy.action_net.load_state_dict({"weight": head[:, :-1], "bias": head[:, -1]})
-    return model
+def discounted(values: Tensor, factor: float | Tensor) -> Tensor:
+    """Each step's sum of the values from there on, along the last axis. Each step may have its own factor."""
+    sums = np.moveaxis(values.numpy(), -1, 0).copy()
+    factors = np.moveaxis(torch.as_tensor(factor).expand_as(values).numpy(), -1, 0)
+    for step in range(len(sums) - 2, -1, -1):
+        sums[step] += factors[step] * sums[step + 1]
+    return torch.from_numpy(sums).movedim(0, -1)
+
+
+def advantages(rollouts: Rollouts, observations: Tensor, discount: float, smoothing: float) -> Tensor:
+    """GAE (Schulman et al., 2016), from a value function fitted to each task: [tasks, rollouts, steps].
+
+    The value is linear in the scaled observation and its square. A truncated episode's return goes on with
+    the value of its last observation, and a terminated one's does not.
+    """
+    alive, steps = rollouts.alive, torch.arange(rollouts.rewards.shape[2])
+    features = F.pad(torch.cat([observations, observations.square()], -1), (0, 1), value=1.0)
+    last = features.take_along_dim(rollouts.lengths[..., None, None], 2) * ~rollouts.terminated[..., None, None]
+    weight_of_last = discount ** (rollouts.lengths[..., None] - steps).clamp(min=0)
+    # value(now) - weight_of_last * value(last) should equal the discounted rewards in between.
+    rows = ((features[:, :, :-1] - weight_of_last[..., None] * last) * alive[..., None]).flatten(1, 2).double()
+    weights = _ridge(rows, discounted(rollouts.rewards, discount).flatten(1)[..., None].double()).float()
+    values = (features.flatten(1, 2) @ weights).view(features.shape[:3])
+    terminal = rollouts.terminated[..., None] & (steps + 1 == rollouts.lengths[..., None])
+    errors = rollouts.rewards + discount * values[..., 1:] * ~terminal - values[..., :-1]
+    return discounted(errors * alive, discount * smoothing)
+
+
+def _ridge(rows: Tensor, targets: Tensor) -> Tensor:
+    """By whichever system is smaller, so that wide observations cost in proportion to their width."""
+    ridge = 1e-3 * torch.eye(min(rows.shape[1:]))
+    weights: Tensor
+    if rows.shape[1] < rows.shape[2]:
+        weights = rows.mT @ torch.linalg.solve_ex(rows @ rows.mT + ridge, targets).result
+    else:
+        weights = torch.linalg.solve_ex(rows.mT @ rows + ridge, rows.mT @ targets).result
+    return weights
+
+
+def __getattr__(name: str) -> Any:
+    """Saved PPO files name `Features` in this module."""
+    if name != "Features":
+        raise AttributeError(name)
+    return import_module("mcl_tasks.reinforcement.sb3").Features

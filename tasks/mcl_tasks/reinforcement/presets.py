@@ -1,6 +1,7 @@
 """Meta-RL's presets."""
 
-from mcl_tasks.experiments.domain import Domain, Settings, methods_for
+from mcl import UserError
+from mcl_tasks.experiments.domain import Domain, Settings, if_taken, methods_for
 from mcl_tasks.reinforcement.plots import reinforcement_plots
 from mcl_tasks.reinforcement.tasks import NAVIGATION, Reinforcement
 
@@ -15,7 +16,9 @@ _INNER_LOOPS: dict[str, Settings] = {
 
 
 def _quick(method: str, chosen: Settings) -> Settings:
-    settings = {"pooling": "max"} | _INNER_LOOPS.get(method, {})
+    if chosen.get("online"):
+        return {}
+    settings = if_taken(method, pooling="max") | _INNER_LOOPS.get(method, {})
     if chosen.get("env", NAVIGATION) != NAVIGATION:
         return settings
     # Navigation rewards each move at once, so looking far ahead would add only noise.
@@ -31,14 +34,20 @@ def _quick(method: str, chosen: Settings) -> Settings:
 
 def _paper(method: str, chosen: Settings) -> Settings:
     """Section 5.5's rollouts: 20 each for a training task's support and query."""
+    if chosen.get("online"):
+        raise UserError("The paper has no online mode. Leave out --preset paper.")
     rollouts = {"training_rollouts": 20, "training_query_rollouts": 20, "batch": 20, "transitions": 256}
-    return _quick(method, chosen) | rollouts | {"steps": 312, "deep_summary": False}
+    return _quick(method, chosen) | rollouts | {"steps": 312} | if_taken(method, deep_summary=False)
 
 
 REINFORCEMENT = Domain(
     Reinforcement,
-    methods_for("actions", "amcl"),
+    methods_for("actions", "amcl") | methods_for("trials", "mcl"),
     {"quick": _quick, "paper": _paper},
     reinforcement_plots,
-    (*Reinforcement.protocol, "sample_task", "set_task", "parallel", "copies"),
+    (
+        *("env", "rollouts", "query_rollouts", "horizon", "split", "sample_task", "set_task"),
+        *("info_keys", "sparse", "parallel", "copies"),
+    ),
+    default=lambda chosen: "mcl" if chosen.get("online") else None,
 )

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mcl import TaskRandom, UserError
+from mcl import TaskRandom
 from mcl.protocol import Predictor
 from mcl_tasks.reinforcement.actions import Actions
 from mcl_tasks.reinforcement.family import Family
@@ -29,8 +29,8 @@ class Rollouts:
     lengths: Tensor
     terminated: Tensor
     """True if the episode reached a terminal state, false if it was only cut short."""
-    success: Tensor
-    """The highest `info["success"]`, or NaN where the environment reports none."""
+    info: Tensor
+    """[..., keys], as in `Running.info`."""
 
     @property
     def alive(self) -> Tensor:
@@ -51,7 +51,11 @@ class Rollouts:
         def padded(part: Rollouts, name: str) -> Tensor:
             tensor: Tensor = getattr(part, name)
             missing = longest - part.rewards.shape[2]
-            return tensor if tensor.dim() == 2 else F.pad(tensor, [0, 0] * (tensor.dim() - 3) + [0, missing])
+            return (
+                tensor
+                if name in ("lengths", "terminated", "info")
+                else F.pad(tensor, [0, 0] * (tensor.dim() - 3) + [0, missing])
+            )
 
         return Rollouts(**{name: torch.cat([padded(part, name) for part in parts], 1) for name in vars(parts[0])})
 
@@ -74,36 +78,29 @@ class Player:
 
     def _turn(self, policy: Predictor, tasks: list[Any], seeds: Tensor, noise: Tensor) -> Rollouts:
         shape, used = seeds.shape, seeds.numel()
-        copies, first = self.family.start([task for task in tasks for _ in range(shape[1])], seeds.flatten().tolist())
-        observations = np.empty((self.horizon + 1, used, first.shape[1]), np.float32)
-        observations[0] = first[:used]
+        each_copy = [task for task in tasks for _ in range(shape[1])]
+        running = self.family.start(each_copy, seeds.flatten().tolist(), self.horizon)
+        observations = np.empty((self.horizon + 1, *running.observations.shape), np.float32)
+        observations[0] = running.observations
         seen = torch.from_numpy(observations).unflatten(1, shape)
         actions, outputs, rewards = [], [], []
-        playing, terminated = np.ones(used, bool), np.zeros(used, bool)
-        lengths, success = np.zeros(used, np.int64), np.full(used, np.nan, np.float32)
+        playing, terminated, lengths = np.ones(used, bool), np.zeros(used, bool), np.zeros(used, np.int64)
         for step in range(self.horizon):
             outputs.append(policy(seen[step]))
             actions.append(self.actions.sample(outputs[-1], noise[:, :, step]))
-            moves = self.actions.to_env(actions[-1])
-            if copies.num_envs > used:
-                moves = np.resize(moves, (copies.num_envs, *moves.shape[1:]))
-            observation, reward, ended, cut, info = copies.step(moves)
-            observations[step + 1] = observation[:used]
-            rewards.append(np.where(playing, reward[:used], 0))
-            if "success" in info:
-                success = np.fmax(success, info["success"][:used] * playing)
+            reward, ended, cut = running.step(self.actions.to_env(actions[-1]), playing)
+            observations[step + 1] = running.observations
+            rewards.append(reward)
             lengths += playing
-            terminated |= playing & ended[:used]
-            playing &= ~(ended | cut)[:used]
+            terminated |= ended
+            playing &= ~(ended | cut)
             if not playing.any():
                 break
-        rollouts = Rollouts(
+        self.family.steps_taken += int(lengths.sum())
+        return Rollouts(
             seen[: step + 2].movedim(0, 2).contiguous(),
             torch.stack(actions, 2),
             torch.stack(outputs, 2),
             torch.from_numpy(np.stack(rewards, 1)).float().view(*shape, -1),
-            *(torch.from_numpy(values).view(shape) for values in (lengths, terminated, success)),
+            *(torch.from_numpy(values).unflatten(0, shape) for values in (lengths, terminated, running.info)),
         )
-        if rollouts.actions.sum().isfinite() and not (rollouts.rewards.sum() + rollouts.observations.sum()).isfinite():
-            raise UserError("The environment gave a reward or observation that is not finite. Make it finite.")
-        return rollouts

@@ -1,66 +1,91 @@
-"""Meta-RL (MCL, section 4.2): the support and the query are rollouts."""
+"""Meta-RL's tasks, in either mode."""
 
-from collections.abc import Callable
+import inspect
+import json
+from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import KW_ONLY, dataclass, field
-from functools import cached_property
+from copy import copy
+from dataclasses import KW_ONLY, dataclass, field, replace
+from hashlib import sha256
 from typing import Annotated, Any
 
 import torch
 from gymnasium.spaces import flatdim
-from pydantic import Field
+from pydantic import Field, SkipValidation
 from torch import Tensor, nn
 
-from mcl import MLP, Encoder, Recipe, Spec, TaskRandom, Tasks
+from mcl import Learner, Recipe, Score, Spec, TaskRandom, Tasks, UserError
+from mcl.errors import check_size
 from mcl.protocol import Predictor
 from mcl.random import Split
-from mcl.settings import Count, Positive
-from mcl_envs.copies import method_of
+from mcl.results import finite
+from mcl.settings import OWN_OBJECT, Count, NonNegative, Positive, Width
+from mcl_envs.copies import Setter, method_of
 from mcl_tasks.reinforcement.actions import actions_of
+from mcl_tasks.reinforcement.batches import Batch
 from mcl_tasks.reinforcement.checker import check
-from mcl_tasks.reinforcement.encoder import Extracted
-from mcl_tasks.reinforcement.family import Family, Sampler
-from mcl_tasks.reinforcement.rollouts import Player, Rollouts
-from mcl_tasks.reinforcement.transitions import Scaling, Transitions, transitions
+from mcl_tasks.reinforcement.design import Design, design_of
+from mcl_tasks.reinforcement.family import Family, Pool, identity_of
+from mcl_tasks.reinforcement.online.acting import Actor
+from mcl_tasks.reinforcement.online.training import Training
+from mcl_tasks.reinforcement.online.trials import Trials, play
+from mcl_tasks.reinforcement.ppo import clipped_gain
+from mcl_tasks.reinforcement.rollouts import Player
+from mcl_tasks.reinforcement.transitions import Scaling, Transitions
 
 NAVIGATION = "mcl/Navigation-v0"
 Fraction = Annotated[float, Field(ge=0, le=1)]
+MOST_NUMBERS = 2**31
+TEST_NUMBERS = 2**25
+"""About how many numbers the observations of one test batch may hold."""
 
 
 @dataclass(eq=False, repr=False)
 class Reinforcement(Tasks):
     """Tasks in a Gymnasium environment, which is checked on creation.
 
-    `env` is a function that makes one, a registered ID, or "module:function". Tasks come from
-    `sample_task(rng)` and go in by `set_task(env, task)`; without those, by the environment's own
-    `sample_tasks(count)` and `set_task(task)`.
+    `env` is a function that makes one, a registered ID, or "module:function". Tasks come from `sample_task` and go
+    in by `set_task`; without those, by the environment's own `sample_tasks(count)` and `set_task(task)`. A function
+    that needs an argument is called with each task.
     """
 
     name = "reinforcement"
     metric = "return"
-    protocol = ("env", "rollouts", "query_rollouts", "horizon")
+    protocol = ("env", "rollouts", "query_rollouts", "horizon", "online", "split")
+    baselines = ("optimal",)
 
-    env: str | Callable[[], Any] = NAVIGATION
+    env: str | Callable[..., Any] = NAVIGATION
     _: KW_ONLY
-    sample_task: Sampler | Annotated[dict[Split, Sampler], Field(min_length=3)] | None = None
-    """One function, or one each for "train", "val" and "test"."""
-    set_task: Callable[[Any, Any], object] | None = None
+    online: bool = False
+    """Adapt at every step of a trial of `rollouts` episodes, and learn how to explore."""
+    sample_task: SkipValidation[Pool | dict[str, Pool] | None] = None
+    """A function of a NumPy generator, or a list of tasks; or one of those for "train" and for each further split."""
+    set_task: Setter | None = None
+    """A function of the environment and a task, or "options" for `reset(options=task)`."""
+    split: str = "test"
+    """The split that tests draw from."""
+    info_keys: list[str] = field(default_factory=list)
+    """Entries of `info` to report, each as the mean of its last value in an episode."""
     extractor: nn.Module | None = None
     """Goes before the hidden layers. Stable-Baselines3's features extractors fit."""
-    hidden: Annotated[list[Count], Field(min_length=1)] = field(default_factory=lambda: [100, 100])
-    rollouts: Count = 20
+    hidden: Annotated[list[Width], Field(min_length=1)] | None = None
+    """None is [100, 100], or online [64, 64]."""
+    rollouts: Count | None = None
+    """A test task's support (None is 20). Online, a trial's episodes (None is the family's own, or 2)."""
     query_rollouts: Count = 40
-    """The support and query of a test or validation task."""
     training_rollouts: Count = 4
     training_query_rollouts: Count = 4
     transitions: Count = 256
     """The most transitions that a training task's support or query keeps."""
     horizon: Count | None = None
     """None takes the environment's time limit."""
-    discount: Fraction = 0.99
-    smoothing: Fraction = 0.9
-    """GAE's lambda."""
+    discount: Fraction | None = None
+    """None is 0.99, or online 0.97."""
+    smoothing: Fraction | None = None
+    """GAE's lambda. None is 0.9, or online 0.8."""
     clip_ratio: Positive = 0.2
+    entropy: NonNegative = 0.03
+    """Online, the weight of the entropy bonus at the first step. It falls to zero."""
     sparse: bool = False
     """Random actions seldom earn a reward, so the checker cannot expect tasks to differ."""
     parallel: bool = False
@@ -68,15 +93,52 @@ class Reinforcement(Tasks):
     copies: Count | None = None
     """The most copies of a plain environment, but at least one per task of a batch. None is 128, or 8 processes."""
     scaling: Scaling | None = None
-    """None measures it."""
+    """None measures it. An online learner has its own."""
+    layout: dict[str, Any] | None = None
+    """The spaces and the size of a trial in training. None works them out. With them an agent opens by itself."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.family = Family(self.env, self.sample_task, self.set_task, self.parallel)
-        self.horizon = check(self.family, self.horizon, sparse=self.sparse)
-        self.actions = actions_of(self.family.env.action_space)
+        keys = tuple(dict.fromkeys(["success", *self.info_keys]))
+        self.family = Family(self.env, self.sample_task, self.set_task, self.parallel, keys, self.split)
+        env, online = self.family.env, self.online
+        if taken := {"return", "before", "optimal", "by_episode", "step", "loss", "ci95"}.intersection(keys):
+            raise UserError(f"Results already have a figure '{min(taken)}'. Give that entry of info another key.")
+        self.hidden = self.hidden or ([64, 64] if online else [100, 100])
+        self.rollouts = self.episodes_played = self.rollouts or (
+            method_of(env, "trial_episodes") or 2 if online else 20
+        )
+        self.discount = (0.97 if online else 0.99) if self.discount is None else self.discount
+        self.smoothing = (0.8 if online else 0.9) if self.smoothing is None else self.smoothing
+        self.training = Training(self.discount, self.smoothing, self.clip_ratio, self.entropy)
+        self.horizon = check(self.family, self.horizon, sparse=self.sparse, online=online)
+        self.actions = actions_of(env.action_space)
         self.player = Player(self.family, self.actions, self.horizon, self.copies or (8 if self.parallel else 128))
-        self.scale = self.scaling = self.scaling or self._measure_scaling()
+        check_size(
+            "One task's rollouts x horizon x observation size", self._numbers, MOST_NUMBERS, "Lower one of the three."
+        )
+        self.scaling = self.scaling or (None if online else self._measure_scaling())
+        trial = (self.layout["horizon"], self.layout["rollouts"]) if self.layout else (self.horizon, self.rollouts)
+        spaces = env.observation_space, env.action_space
+        self.design = Design(*spaces, self.hidden, self.extractor, online, *trial, self.scaling)
+        self.layout, self._steps_used = self.design.layout, 0
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Listed tasks are stored only if they come back from JSON as they are."""
+        try:
+            stored = json.loads(json.dumps(self.sample_task, allow_nan=False))
+        except (TypeError, ValueError):
+            stored = OWN_OBJECT
+        plain = copy(self)
+        plain.sample_task = stored if stored == OWN_OBJECT or stored == self.sample_task else OWN_OBJECT
+        return super(Reinforcement, plain).settings
+
+    @property
+    def _numbers(self) -> int:
+        """What one test task's observations hold."""
+        rollouts = self.episodes_played + (0 if self.online else self.query_rollouts)
+        return rollouts * self.player.horizon * flatdim(self.family.env.observation_space)
 
     def _measure_scaling(self) -> Scaling:
         def at_random(x: Tensor) -> Tensor:
@@ -86,84 +148,124 @@ class Reinforcement(Tasks):
         with closing(self):
             return Scaling.of(self.player.play(at_random, self.family.draw(rng), 1, rng))
 
-    @cached_property
+    @property
     def spec(self) -> Spec:
-        space, hidden, extractor = self.family.env.observation_space, self.hidden, self.extractor
-
-        def encoder(extra: int) -> Encoder:
-            if extractor is None:
-                return MLP([flatdim(space) + extra, *hidden])
-            return Extracted(space, extractor, hidden, extra)
-
-        actions = self.actions
-
-        def policy_gradient(outputs: Tensor, support: Transitions) -> Tensor:
-            """Its gradient is REINFORCE's, at the spread that gathered the support."""
-            return -support.mean(support.advantage * actions.log_probability(actions.exploring(outputs), support.y))
-
-        return Spec(
-            kind="actions",
-            encoder=encoder,
-            features=(hidden[-1],),
-            outputs=actions.outputs,
-            loss=policy_gradient,
-            context=2 * flatdim(space) + actions.size + 1,
-            components=32,
-        )
+        return self.design.spec
 
     @property
     def recipe(self) -> Recipe:
+        if self.online:
+            return Recipe(
+                steps=600, batch=32, minibatches=4, epochs=3, rate=3e-3, validation_episodes=200, episodes=2000
+            )
         return Recipe(steps=300, batch=32, minibatches=4, rate=2e-3, validation_episodes=20, episodes=200)
 
     @property
     def at_once(self) -> int:
-        return min(100, self.player.copies)
+        return max(1, min(100, self.player.copies, TEST_NUMBERS // self._numbers))
 
-    def sample(self, rng: TaskRandom) -> "Trial":
-        return Trial(self, self.family.draw(rng), rng)
+    def seen_by(self, learner: Learner) -> Tasks:
+        design, env = design_of(learner), self.family.env
+        if design.online != self.online:
+            raise UserError(f"This learner was built with online={design.online}. Give the tasks the same.")
+        design.check_fits(env.observation_space, env.action_space)
+        return super().seen_by(learner)
+
+    def named_split(self, name: str) -> "Reinforcement":
+        return replace(self, split=name)
+
+    def tested_on(self, split: Split) -> dict[str, Any]:
+        settings = self.settings
+        identity = {name: settings[name] for name in self.protocol if not (self.online and name == "query_rollouts")}
+        if self.sample_task is None and isinstance(self.env, str):
+            return identity
+        # No setting tells what the user's own code draws, but its first tasks do.
+        drawn = b"".join(map(identity_of, self.family.draw(TaskRandom(range(8), split=split))))
+        return identity | {"drawn": sha256(drawn).hexdigest()[:12]}
+
+    def labels(self, learner: Learner) -> dict[str, str]:
+        random = type(learner).prior is Learner.prior
+        return {
+            "before": "random actions" if random else "the exploring rollouts",
+            "last_success": "in the last episode",
+        }
+
+    def reported(self, score: Score, learner: Learner, recipe: Recipe) -> dict[str, Any]:
+        if not self.online:
+            return {"optimal": score.beside["optimal"].mean} if "optimal" in score.beside else {}
+        curve = score.curves["by_episode"]
+        return {
+            "by_episode": [each.mean for each in curve],
+            "by_episode_ci95": [finite(each.ci95) for each in curve],
+            "sentences": [f"by episode: {', '.join(f'{each.mean:.4g}' for each in curve)}"],
+        }
+
+    def tally(self) -> dict[str, int]:
+        return {"environment_steps": self._steps_used}
+
+    def distinct(self, split: Split) -> int | None:
+        """A held-out list is a sample of tasks, however often it is played."""
+        pool = self.family.pool(split)
+        return None if callable(pool) or pool is self.family.pool("train") else len(pool)
+
+    def notes(self) -> list[str]:
+        pool = self.family.pool("test")
+        seen = not callable(pool) and pool is self.family.pool("train")
+        return ["The test tasks are the listed training tasks, so the result says nothing of others."] * seen
+
+    def sample(self, rng: TaskRandom) -> Batch:
+        if self.online:
+            raise UserError("Online tasks have no support and query. Use mcl.train, mcl.evaluate or mcl_tasks.Agent.")
+        sizes = (
+            (self.training_rollouts, self.training_query_rollouts, self.transitions)
+            if rng.split == "train"
+            else (self.episodes_played, self.query_rollouts, None)
+        )
+        tasks, training = self.family.draw(rng), self.training
+        return Batch(tasks, rng, self.player, self.design.scale, training.discount, training.smoothing, *sizes)
 
     def objective(self, outputs: Tensor, query: Transitions) -> Tensor:
-        """PPO's clipped estimate of eq. 11."""
         new, old = (self.actions.log_probability(each, query.y) for each in (outputs, query.behaviour))
-        ratio = (new - old).clamp(max=20).exp()
-        clipped = ratio.clamp(1 - self.clip_ratio, 1 + self.clip_ratio)
-        return -query.mean(torch.minimum(ratio * query.advantage, clipped * query.advantage))
+        return -query.mean(clipped_gain(new, old, query.advantage, self.clip_ratio))
 
-    def measure(self, episode: "Trial", support: Transitions, predictor: Predictor) -> dict[str, Tensor]:
+    def measure(self, episode: Batch, support: Transitions, predictor: Predictor) -> dict[str, Tensor]:
         after = episode.play(predictor, self.query_rollouts)
-        figures = {"return": after.returns, "before": episode.explored.returns}
-        figures["success"] = after.success.nan_to_num().mean(1).where(~after.success.isnan().all(1), torch.nan)
-        if optimal := method_of(self.family.env, "optimal_return"):
+        figures = {"return": after.returns, "before": episode.played[0].returns} | self._reported(after.info)
+        if optimal := self._optimal_return():
             figures["optimal"] = torch.tensor([optimal(task) for task in episode.hidden_tasks])
         return figures
 
+    def _optimal_return(self) -> Callable[[Any], float] | None:
+        """The environment's own, if it holds for this horizon."""
+        env = self.family.env
+        if (optimal := method_of(env, "optimal_return")) and "horizon" in inspect.signature(optimal).parameters:
+            return lambda task: optimal(task, horizon=self.horizon)
+        return optimal if method_of(env, "_max_episode_steps") in (None, self.horizon) else None
+
+    def _reported(self, info: Tensor) -> dict[str, Tensor]:
+        """Each key's mean over a task's episodes, from [tasks, episodes, keys]."""
+        means = info.nan_to_num().mean(1).where(~info.isnan().all(1), torch.nan)
+        return dict(zip(self.family.info_keys, means.T, strict=True))
+
+    def trials(self, learner: Learner, rng: TaskRandom) -> tuple[list[Any], Trials]:
+        """Online: a batch of tasks, and the learner's trial of each."""
+        tasks = self.family.draw(rng)
+        return tasks, play(Actor(learner), self.family, tasks, rng, self.player.horizon, self.episodes_played)
+
+    def batch_losses(self, learner: Learner, rng: TaskRandom, recipe: Recipe) -> Iterator[Tensor]:
+        before = self.family.steps_taken
+        if self.online:
+            yield from self.training.losses(Actor(learner), self.trials(learner, rng)[1], recipe, rng.step)
+        else:
+            yield from super().batch_losses(learner, rng, recipe)
+        self._steps_used = self.family.steps_taken - before
+
+    def batch_figures(self, learner: Learner, rng: TaskRandom) -> dict[str, Tensor]:
+        if not self.online:
+            return super().batch_figures(learner, rng)
+        _, trials = self.trials(learner, rng)
+        figures = {"return": trials.returns.sum(1), "by_episode": trials.returns} | self._reported(trials.info)
+        return figures | {"last_success": trials.info[:, -1, 0]}
+
     def close(self) -> None:
         self.family.close()
-
-
-@dataclass
-class Trial:
-    """A batch of tasks. They go to the environment alone; the learner gets transitions."""
-
-    owner: Reinforcement
-    hidden_tasks: list[Any]
-    rng: TaskRandom
-
-    def support(self, prior: Predictor, /) -> Transitions:
-        owner = self.owner
-        count = owner.training_rollouts if self.rng.split == "train" else owner.rollouts
-        self.explored = self.play(lambda x: owner.actions.exploring(prior(x)), count)
-        return self._examples(self.explored)
-
-    def query(self, predictor: Predictor, /) -> Transitions:
-        return self._examples(self.play(predictor, self.owner.training_query_rollouts))
-
-    def play(self, predictor: Predictor, count: int) -> Rollouts:
-        scale = self.owner.scale.observations
-        return self.owner.player.play(lambda raw: predictor(scale(raw)), self.hidden_tasks, count, self.rng)
-
-    def _examples(self, rollouts: Rollouts) -> Transitions:
-        owner = self.owner
-        priority = self.rng.uniform(rollouts.lengths.shape[1], owner.player.horizon)
-        limit = owner.transitions if self.rng.split == "train" else None
-        return transitions(rollouts, owner.scale, owner.discount, owner.smoothing, priority, limit)

@@ -1,14 +1,13 @@
-"""From rollouts to the examples that learners read: scaling, a linear value function and advantages."""
+"""From rollouts to the examples that learners read, scaled and with their advantages."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from mcl import Examples
+from mcl_tasks.reinforcement.ppo import advantages
 from mcl_tasks.reinforcement.rollouts import Rollouts
 
 
@@ -69,35 +68,6 @@ class Scaling:
 
     def rewards(self, raw: Tensor) -> Tensor:
         return (raw - self.reward_mean) / self.reward_spread
-
-
-def discounted(values: Tensor, factor: float) -> Tensor:
-    """Each step's sum of the values from there on, along the last axis."""
-    sums = np.moveaxis(values.numpy(), -1, 0).copy()
-    for step in range(len(sums) - 2, -1, -1):
-        sums[step] += factor * sums[step + 1]
-    return torch.from_numpy(sums).movedim(0, -1)
-
-
-def advantages(rollouts: Rollouts, observations: Tensor, discount: float, smoothing: float) -> Tensor:
-    """GAE (Schulman et al., 2016), from a value function fitted to each task: [tasks, rollouts, steps].
-
-    The value is linear in the scaled observation and its square. A truncated episode's return goes on with
-    the value of its last observation, and a terminated one's does not.
-    """
-    alive, steps = rollouts.alive, torch.arange(rollouts.rewards.shape[2])
-    features = F.pad(torch.cat([observations, observations.square()], -1), (0, 1), value=1.0)
-    last = features.take_along_dim(rollouts.lengths[..., None, None], 2) * ~rollouts.terminated[..., None, None]
-    weight_of_last = discount ** (rollouts.lengths[..., None] - steps).clamp(min=0)
-    # value(now) - weight_of_last * value(last) should equal the discounted rewards in between.
-    rows = ((features[:, :, :-1] - weight_of_last[..., None] * last) * alive[..., None]).flatten(1, 2).double()
-    returns = discounted(rollouts.rewards, discount).flatten(1)[..., None].double()
-    gram = rows.mT @ rows + 1e-3 * torch.eye(rows.shape[2])
-    weights = torch.linalg.solve_ex(gram, rows.mT @ returns).result.float()
-    values = (features.flatten(1, 2) @ weights).view(features.shape[:3])
-    terminal = rollouts.terminated[..., None] & (steps + 1 == rollouts.lengths[..., None])
-    errors = rollouts.rewards + discount * values[..., 1:] * ~terminal - values[..., :-1]
-    return discounted(errors * alive, discount * smoothing)
 
 
 def transitions(

@@ -1,0 +1,68 @@
+"""Observations of any supported space as rows of numbers, in the order of Gymnasium's `flatten`."""
+
+from collections.abc import Iterator
+from math import prod
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+from numpy.typing import NDArray
+
+LEAVES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+
+
+class ContractError(ValueError):
+    """An environment gave something that Gymnasium's interface, or its own spaces, rule out."""
+
+
+def parts(space: Space[Any]) -> dict[Any, Space[Any]]:
+    """A Dict's or a Tuple's spaces, under the keys that index its values. Any other space has none."""
+    if isinstance(space, spaces.Dict):
+        return dict(space.spaces)
+    return dict(enumerate(space.spaces)) if isinstance(space, spaces.Tuple) else {}
+
+
+def leaves(space: Space[Any]) -> Iterator[Space[Any]]:
+    if not isinstance(space, spaces.Dict | spaces.Tuple):
+        yield space
+    for part in parts(space).values():
+        yield from leaves(part)
+
+
+def choices(space: Space[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """For each entry of a discrete value, how many numbers it may be and the first of them."""
+    if isinstance(space, spaces.MultiBinary):
+        return np.full(prod(space.shape), 2), np.zeros(prod(space.shape), int)
+    assert isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
+    counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
+    return np.ravel(counts).astype(int), np.ravel(space.start).astype(int)
+
+
+def one_hot(space: Space[Any], values: NDArray[Any]) -> NDArray[np.float32]:
+    """Discrete values [count, entries] -> each entry's one-hot code, side by side."""
+    counts, starts = choices(space)
+    shifted = values - starts
+    if not ((shifted >= 0) & (shifted < counts) & (shifted % 1 == 0)).all():
+        raise ContractError(f"{np.squeeze(values)} is outside {space}")
+    codes = np.zeros((len(values), counts.sum()), np.float32)
+    codes[np.arange(len(values))[:, None], shifted.astype(int) + counts.cumsum() - counts] = 1
+    return codes
+
+
+def rows(space: Space[Any], values: Any, count: int = 1) -> NDArray[np.float32]:
+    """One observation, or a batch of `count` as a vector environment gives them -> [count, size]."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        try:
+            pairs = [(part, values[key]) for key, part in parts(space).items()]
+        except (LookupError, TypeError):
+            raise ContractError(f"an observation lacks one of the parts {list(parts(space))} of its space") from None
+        return np.concatenate([rows(part, value, count) for part, value in pairs], 1)
+    coded = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
+    try:
+        numbers = np.asarray(values).astype(np.float64 if coded else np.float32)
+    except (TypeError, ValueError):
+        raise ContractError(f"the observation {values!r:.80} is not an array of numbers") from None
+    if numbers.size != count * prod(space.shape or ()):
+        shape = numbers.shape[count > 1 :]
+        raise ContractError(f"an observation has shape {shape}, but its space has shape {space.shape}")
+    return one_hot(space, numbers.reshape(count, -1)) if coded else numbers.reshape(count, -1)

@@ -1,0 +1,98 @@
+"""Online adaptation: the predictor follows a trial step by step.
+
+Eq. 8 to 10 of MCL summarise a set of transitions. Here that summary is taken of every prefix of a trial:
+
+    summary[t] = memory(transitions[: t + 1]), and the clock
+    outputs[t] = learner.respond(x[t], summary[t])
+
+Training takes all prefixes at once. Acting takes one step at a time, with a state that belongs to whoever plays.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol, cast
+
+import torch
+from torch import Tensor, nn
+
+from mcl.errors import UserError
+from mcl.learners.base import Learner
+from mcl.protocol import Examples, Predictor, Spec
+from mcl.random import seeded
+
+
+class Memory(Protocol):
+    """A module that summarises the items so far, in two forms that must agree."""
+
+    width: int
+    """The size of a summary."""
+    state_size: int
+
+    def prefixes(self, items: Tensor) -> Tensor:
+        """[tasks, steps, features] -> [tasks, steps, width]. A summary reads its own item, and no later one."""
+
+    def step(self, state: Tensor, item: Tensor) -> tuple[Tensor, Tensor]:
+        """[tasks, state_size], [tasks, features] -> the new state, and the summary. A state starts as zeros."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrialSpec(Spec):
+    """The spec of the kind "trials"."""
+
+    steps: int
+    """The length of the longest trial."""
+    clock: int
+    """The count of numbers that say how far the trial has come. They end each x and each summary."""
+    scaffold: Callable[[int], nn.Module]
+    """Builds the domain's own weights, such as a value function, for summaries of a given size."""
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Online(Learner):
+    """A method that can adapt at every step. On "trials", `build` sets `self.context` to a `Memory`."""
+
+    kinds = ("trials",)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(self.spec, TrialSpec):
+            if not hasattr(getattr(self, "context", None), "prefixes"):
+                raise UserError(f"'{self.method}' has no memory. In build(), set self.context to one: see mcl.Online.")
+            with seeded(self.seed + 1):
+                self.scaffold: Any = self.spec.scaffold(self.memory.width + self.spec.clock)
+
+    @property
+    def memory(self) -> Memory:
+        return cast(Memory, self.context)
+
+    def respond(self, x: Tensor, summary: Tensor) -> Tensor:
+        """[tasks, steps, inputs], [tasks, steps, width + clock] -> [tasks, steps, outputs], each step by itself."""
+        raise NotImplementedError(f"'{self.method}' lists the kind 'trials', so it must define respond(x, summary).")
+
+    def forward(self, support: Examples) -> Predictor:
+        raise UserError(f"'{self.method}' is built for the online mode, which has no support set. Use mcl_tasks.Agent.")
+
+    def summaries(self, x: Tensor, transitions: Tensor) -> Tensor:
+        """The summary at every step of whole trials."""
+        return self._timed(self.memory.prefixes(transitions), x)
+
+    def advance(self, state: Tensor, x: Tensor, transition: Tensor) -> tuple[Tensor, Tensor]:
+        """The new state and the outputs, at one step. No tensor has a step axis."""
+        state, remembered = self.memory.step(state, transition)
+        return state, self.respond(x[:, None], self._timed(remembered, x)[:, None])[:, 0]
+
+    def _timed(self, remembered: Tensor, x: Tensor) -> Tensor:
+        assert isinstance(self.spec, TrialSpec)
+        return torch.cat([remembered, x[..., -self.spec.clock :]], -1)
+
+
+class Forgetful(nn.Module):
+    """The memory that keeps nothing."""
+
+    width = state_size = 0
+
+    def prefixes(self, items: Tensor) -> Tensor:
+        return items[..., :0]
+
+    def step(self, state: Tensor, item: Tensor) -> tuple[Tensor, Tensor]:
+        return state, item[..., :0]

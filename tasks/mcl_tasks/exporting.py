@@ -1,0 +1,40 @@
+"""Writing a module as an ONNX file."""
+
+import json
+import logging
+import warnings
+from collections.abc import Mapping
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from mcl import UserError
+from mcl.files import replacing
+from mcl_tasks.models import check_free
+
+
+def write_onnx(
+    module: nn.Module, inputs: Mapping[str, Tensor], outputs: list[str], about: Mapping[str, Any], path: Path
+) -> None:
+    """Each input's first axis is a batch of any size. `about` goes into the file's metadata, each value as JSON."""
+    if not find_spec("onnxscript"):
+        raise UserError("Export needs the onnx extra. In the project's folder, run: pip install '.[onnx]'")
+    check_free(path)
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(), torch.no_grad():
+        warnings.simplefilter("ignore")  # The exporter's warnings are about its own internals.
+        program = torch.onnx.export(
+            module.cpu().eval(),
+            tuple(inputs.values()),
+            input_names=list(inputs),
+            output_names=outputs,
+            dynamic_shapes=({0: torch.export.Dim.DYNAMIC},) * len(inputs),
+            verbose=False,
+        )
+    assert program
+    program.model.metadata_props.update({name: json.dumps(value) for name, value in about.items()})
+    with replacing(path) as temporary:
+        program.save(temporary, external_data=False)
