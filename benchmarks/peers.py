@@ -1,8 +1,8 @@
 """Time mcl and its peers in turn, in one process: one torch build, thread count and allocator setting.
 
-    python benchmarks/peers.py DATA_DIR [--threads N] [--only WORD]
+    python benchmarks/peers.py DATA_DIR [--threads N] [--only WORD] [--write]
 
-It needs an environment with the peers (docs/speed.md), and rewrites the table there unless --only is given.
+It needs the peers (docs/speed.md). --write puts the table on that page.
 """
 
 import argparse
@@ -20,6 +20,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("data_dir", type=Path)
 parser.add_argument("--threads", type=int, default=1)
 parser.add_argument("--only", default="")
+parser.add_argument("--write", action="store_true")
 arguments = parser.parse_args()
 torch.set_num_threads(arguments.threads)
 keep_freed_memory()
@@ -34,7 +35,7 @@ for race in RACES:
         ]
         table.append([row.work, row.peer, *times, f"{row.peer_seconds / row.seconds:.1f}x", row.results])
         print(*table[-1], sep=" | ", flush=True)
-if not arguments.only:
+if arguments.write and not arguments.only:
     page = Path(__file__).parents[1] / "docs" / "speed.md"
     text = f"<!-- peers -->\n{as_text(table, 'markdown')}\n<!-- end -->"
     page.write_text(re.sub(r"<!-- peers -->.*?<!-- end -->", lambda _: text, page.read_text(), count=1, flags=re.S))

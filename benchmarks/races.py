@@ -2,6 +2,9 @@
 
 from itertools import count
 
+import without_torchvision  # noqa: F401 (it must come before the peers)
+
+# isort: split
 import gymnasium
 import learn2learn as l2l
 import numpy as np

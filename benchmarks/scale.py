@@ -21,7 +21,7 @@ import mcl
 from mcl.engine import Trainer
 from mcl.hardware import has_fast_bf16, keep_freed_memory
 from mcl_tasks import Images
-from mcl_tasks.inputs.images.reading import Preprocessing
+from mcl_tasks.inputs.images.preprocessing import Preprocessing
 
 USUAL = {"tasks": 8, "ways": 5, "shots": 5, "components": 64, "images": 10_000}
 CLASSES = 150

@@ -57,7 +57,7 @@ def method_of(design: Design, given: Any = None, known: Mapping[str, type[Learne
         if is_made_with(design, cls) or ("class" not in design and method in known and issubclass(cls, known[method])):
             return cls
         raise UserError(f"This was trained as {name}, not as {own_name(cls) or cls.method}. Give that class.")
-    if "class" not in design and method in known:
+    if method in known and is_made_with(design, known[method]):
         return known[method]
     for entry in registered("mcl.methods").values():
         if (entry.name == method or entry.value == name) and is_made_with(design, cls := method_named(entry.load())):

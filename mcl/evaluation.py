@@ -12,7 +12,7 @@ from mcl.errors import UserError, check_size
 from mcl.learners.base import Learner
 from mcl.progress import progress, shown
 from mcl.random import SPLITS, Split, TaskRandom
-from mcl.recipe import Recipe
+from mcl.recipe import MOST_EPISODES, Recipe
 from mcl.scores import Score
 from mcl.tasks import Tasks
 
@@ -50,7 +50,7 @@ def _tested_on(tasks: Tasks, seed: int, split: Split) -> dict[str, Any]:
 def _check(episodes: int, seed: int) -> None:
     if episodes < 1 or not 0 <= seed < 2**63:
         raise UserError(f"Expected at least 1 episode and a seed of 0 or more, but got {episodes} and {seed}.")
-    check_size("The number of test episodes", episodes, 10_000_000, "Ask for fewer.")
+    check_size("The number of test episodes", episodes, MOST_EPISODES, "Ask for fewer.")
 
 
 @torch.no_grad()

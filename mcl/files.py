@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from hashlib import sha256
@@ -46,9 +47,20 @@ def replacing(path: Path) -> Iterator[Path]:
                 os.fsync(file.fileno())
             if target.is_file():
                 shutil.copymode(target, temporary)
-            temporary.replace(target)
+            _rename(temporary, target)
         finally:
             temporary.unlink(missing_ok=True)
+
+
+def _rename(temporary: Path, target: Path) -> None:
+    """Windows refuses while another program has the target open, which a reader or a virus scanner has briefly."""
+    for pause in (0.05, 0.2, 1.0):
+        try:
+            temporary.replace(target)
+            return
+        except PermissionError:
+            time.sleep(pause)
+    temporary.replace(target)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Devices, precision and memory."""
 
 import ctypes
+import logging
 import platform
 
 import torch
@@ -8,18 +9,27 @@ import torch
 from mcl.distributed import local_rank
 from mcl.errors import UserError
 
+logger = logging.getLogger(__name__)
+
 
 def pick_device(name: str) -> torch.device:
-    """A device that works here. "auto" is this process's GPU if there is one, else the CPU."""
+    """A device that works here. "auto" is this process's GPU if there is one that does, else the CPU."""
+    wanted = "cpu" if name == "auto" else name
     if name in ("auto", "cuda") and torch.cuda.is_available():
         if local_rank() >= torch.cuda.device_count():
             raise UserError(f"There are more processes than the {torch.cuda.device_count()} GPUs here. Start fewer.")
-        return torch.device("cuda", local_rank())
+        wanted = f"cuda:{local_rank()}"
     try:
-        return torch.zeros(1, device="cpu" if name == "auto" else name).add(1).device
-    except (RuntimeError, AssertionError, ImportError) as error:
-        reason = str(error).splitlines()[0]
-        raise UserError(f"Device '{name}' does not work here ({reason}). Use --device auto or cpu.") from None
+        # A GPU may be there and yet have no kernels in this build of torch. Apple's has no float64, which we need.
+        probe = torch.ones(1, dtype=torch.float64, device=wanted).add(1)
+        probe.item()
+    except (RuntimeError, AssertionError, ImportError, TypeError) as error:
+        fault = f"Device '{wanted}' does not work here ({str(error).splitlines()[0]})."
+        if name != "auto":
+            raise UserError(f"{fault} Use --device auto or cpu.") from None
+        logger.warning("%s Using the CPU.", fault)
+        return torch.device("cpu")
+    return probe.device
 
 
 def on_cpu(values: torch.Tensor) -> bool:

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -52,8 +53,8 @@ def shown(*, quiet: bool = False, insist: bool = False) -> Iterator[None]:
 
 
 @contextmanager
-def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
-    """Yields a function that takes how much more is done.
+def progress(title: str, total: int | None, done: int = 0) -> Iterator[Callable[[int], None]]:
+    """Yields a function that takes how much more is done. `total` is None for a stream of unknown length.
 
     A terminal gets a bar with the time left. A log gets a line after a few seconds, then one a minute.
     """
@@ -61,7 +62,9 @@ def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[int], 
     started = time.monotonic()
     next_line, count, first = started + 10, done, True
     drawn = console.is_terminal and _quiet.get() is False
-    with Progress(*columns, TimeRemainingColumn(), console=console, transient=True, disable=not drawn) as bar:
+    # rich moves what is printed meanwhile above the bar, which would take it out of a redirected standard output.
+    options = {"transient": True, "disable": not drawn, "redirect_stdout": sys.stdout.isatty()}
+    with Progress(*columns, TimeRemainingColumn(), console=console, **options) as bar:  # type: ignore[arg-type]
         task = bar.add_task(printable(title), total=total, completed=done)
 
         def advance(amount: int) -> None:
@@ -71,7 +74,7 @@ def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[int], 
             now = time.monotonic()
             if first:  # It has paid for loading and warming up, so it says little about the rest.
                 started, done, next_line, first = now, count, max(next_line, now + 5), False
-            if not drawn and now > next_line and done < count < total:
+            if total and not drawn and now > next_line and done < count < total:
                 left = timedelta(seconds=round((now - started) / (count - done) * (total - count)))
                 logger.info("%s: %d of %d, about %s left", title, count, total, left)
                 next_line = now + 60

@@ -5,13 +5,16 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from mcl.errors import check_size
 from mcl.settings import Configurable, Count, Natural, NonNegative, Positive
+
+MOST_EPISODES = 10_000_000
 
 
 @dataclass(kw_only=True)
 class Recipe(Configurable):
     steps: Natural = 1000
-    batch: Count = 16
+    batch: Annotated[int, Field(ge=1, le=65_536)] = 16
     """Tasks per step, over all processes."""
     minibatches: Count = 1
     epochs: Count = 1
@@ -34,6 +37,10 @@ class Recipe(Configurable):
     """Test tasks per draw."""
     draws: Count = 1
     seed: Natural = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_size("'episodes' times 'draws'", self.episodes * self.draws, MOST_EPISODES, "Lower either.")
 
     def rate_factor(self, step: int) -> float:
         """The share of `rate` in force at a step, counted from 0."""

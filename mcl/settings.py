@@ -1,6 +1,6 @@
 """Settings are the fields of a dataclass: checked on creation, and stored with a run."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, fields
 from difflib import get_close_matches
 from functools import cache
@@ -55,6 +55,8 @@ class Configurable:
     def settings(self) -> dict[str, Any]:
         """The settings as JSON values."""
         values = {name: getattr(self, name) for name in setting_names(type(self))}
+        # pydantic would run an iterator to its end, and take a callable dataclass for data.
+        values |= {name: OWN_OBJECT for name, each in values.items() if callable(each) or isinstance(each, Iterator)}
         return dict(to_jsonable_python(values, fallback=lambda _: OWN_OBJECT))
 
 

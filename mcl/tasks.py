@@ -119,9 +119,7 @@ class Tasks(Configurable, ABC):
     def tested_on(self, split: Split) -> dict[str, Any]:
         """JSON that is equal for two families only if their tasks are. A None or False counts as left out."""
         identity = {name: value for name, value in self.settings.items() if name in self.protocol}
-        if "classes" in identity:  # MOVING
-            identity["classes"] = sha256(repr(identity["classes"]["test"]).encode()).hexdigest()[:12]
-        if "series" in identity:
+        if "series" in identity:  # MOVING
             identity["series"] = identity["series"]["test"]
         if self.protocol and not own_name(type(self).sample):
             return identity

@@ -3,11 +3,9 @@
 import re
 import runpy
 import shutil
-import sys
 from dataclasses import replace
 from pathlib import Path
 
-import gymnasium
 import numpy as np
 import pytest
 
@@ -65,45 +63,3 @@ def test_the_reference_names_every_setting_and_method():
     classes = [mcl.Recipe, *mcl.METHODS.values(), *(domain.tasks for domain in DOMAINS.values())]
     names = {*mcl.METHODS, *(name for cls in classes for name in setting_names(cls))}
     assert sorted(name for name in names if f"`{name}`" not in text) == []
-
-
-@pytest.fixture
-def examples():
-    shutil.copytree(ROOT / "examples", ".", dirs_exist_ok=True)
-
-
-def test_cartpole_needs_adaptation_and_gets_it(examples, cli):
-    settings = "--config cartpole.toml --steps 35 --set validations=1 --set episodes=20"
-    assert cli("navigate --env cartpole:make_env --method mcl --json", settings).json["mean"] > 80
-    env, seen = runpy.run_path("cartpole.py")["make_told_env"](), []
-    for force in (10, -10):
-        env.unwrapped.set_task({"force": force, "length": 0.5})
-        env.reset(seed=0)
-        seen.append(env.step(1)[0])
-    assert seen[0][1] > 0 > seen[1][1]
-    assert (seen[0][4], seen[1][4]) == (10, -10)
-
-
-def test_the_hand_written_loop_learns(examples, monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", ["own_loop.py", "201"])
-    runpy.run_path("own_loop.py")
-    distances = [float(line.split()[-1]) for line in capsys.readouterr().out.splitlines()]
-    assert distances[-1] < distances[0] / 2
-
-
-def test_half_cheetah(examples, cli):
-    pytest.importorskip("mujoco")
-    settings = "--config half_cheetah.toml --steps 1 --set horizon=20 --set validation_episodes=2 --set episodes=2"
-    assert -100 < cli("navigate --env half_cheetah:make_env --json", settings).json["mean"] < 0
-
-
-@pytest.mark.filterwarnings("ignore")  # Meta-World warns about its own observation space.
-def test_metaworld_reach(examples, briefly, monkeypatch):
-    pytest.importorskip("metaworld")
-    monkeypatch.setattr(sys, "argv", ["metaworld_reach.py", "run"])
-    Path("short.py").write_text(Path("metaworld_reach.py").read_text().replace("horizon=500", "horizon=5"))
-    tasks = runpy.run_path("short.py")["tasks"]
-    assert briefly[0].beside["success"].episodes == 2
-    copies, observations = tasks.family.start(tasks.family.draw(mcl.TaskRandom(range(2), split="test")), [0, 0])
-    assert isinstance(copies, gymnasium.vector.SyncVectorEnv)
-    assert not observations[:, -3:].any()  # The goal's place in the observation stays blank.

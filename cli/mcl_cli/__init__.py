@@ -1,10 +1,12 @@
 """The `mcl` command: parse, call the library, print. A command imports torch only when it runs."""
 
+import io
 import sys
 
 import typer
 
 from mcl_cli import data, models, regress, runs, studies, training
+from mcl_cli.output import explained
 
 app = typer.Typer(
     help="Learn from a few examples: image classification, regression and meta-RL.",
@@ -22,16 +24,11 @@ for command in (
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A redirected stream may have a code page that lacks a user's text.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except (ValueError, OSError, MemoryError, RuntimeError) as error:
-        from mcl import UserError
-        from mcl.hardware import is_out_of_memory
-        from mcl.progress import printable
-
-        if is_out_of_memory(error):
-            sys.exit("Error: There is not enough memory. Lower the sizes that you set, such as 'batch'.")
-        # An OSError that names a file is about the user's disk. Any other error is a fault, and keeps its trace.
-        if not (isinstance(error, UserError) or getattr(error, "filename", None)):
+        if not (message := explained(error)):
             raise
-        sys.exit(printable(f"Error: {error}"))
+        sys.exit(f"Error: {message}")

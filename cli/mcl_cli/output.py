@@ -1,5 +1,6 @@
 """Standard output holds the result and nothing else."""
 
+import errno
 import json
 import sys
 import warnings
@@ -21,6 +22,21 @@ def working() -> Iterator[None]:
         warnings.filterwarnings("default", category=UserWarning, module=r"mcl(_tasks|_envs|_cli)?(\.|$)")
         warnings.showwarning = lambda message, *_: console.print(printable(f"Warning: {message}"))
         yield
+
+
+def explained(error: Exception) -> str | None:
+    """The message for an error that is about the user's input or machine. Any other is a fault, and keeps its trace."""
+    from mcl import UserError
+    from mcl.hardware import is_out_of_memory
+    from mcl.progress import printable
+
+    if is_out_of_memory(error):
+        return "There is not enough memory. Lower the sizes that you set, such as 'batch'."
+    about_disk = isinstance(error, OSError) and (error.filename or error.errno in (errno.ENOSPC, errno.EFBIG))
+    if not (isinstance(error, UserError) or about_disk):
+        return None
+    message = printable(str(error))
+    return message if len(message) <= 2000 else f"{message[:1500]} ... {message[-400:]}"
 
 
 def emit(value: Any, lines: list[str], as_json: bool) -> None:

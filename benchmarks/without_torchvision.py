@@ -1,0 +1,11 @@
+"""The peers import torchvision for data sets that no race uses. Importing this lets them do without it."""
+
+import sys
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
+from unittest.mock import MagicMock
+
+if not find_spec("torchvision"):
+    sys.modules["learn2learn.vision"] = MagicMock()
+    for name in ("torchvision", "torchvision.datasets"):
+        sys.modules[name] = MagicMock(__spec__=ModuleSpec(name, None))
