@@ -132,7 +132,7 @@ def test_arrays_and_tensors(picture):
     ("picture", "message"),
     [
         (torch.randn(3, 9, 9), "Tensor.*must lie in 0 to 1"),
-        (PIXELS[None], r"shape is \(1, 48, 64, 3\)"),
+        (PIXELS[None], r"shape is \[1, 48, 64, 3\]"),
         (PIXELS[:0], "shape is"),
         (PIXELS * 1j, "complex"),
         (None, "NoneType.*expected a path"),

@@ -1,6 +1,7 @@
 """The convolutional layer, on feature maps [tasks, examples, height, width, channels]."""
 
 import os
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +11,7 @@ from mcl.encoders.scope import Scope
 
 # The one switch between the fast kernels and torch's own operations.
 kernels = plain if os.environ.get("MCL_PLAIN_KERNELS") else fast
-halve_and_rectify = kernels.halve_and_rectify
+halve_and_rectify: Callable[[Tensor], Tensor] = kernels.halve_and_rectify
 
 
 class ConvNorm(nn.Module):
@@ -40,11 +41,12 @@ class ConvNorm(nn.Module):
             mean, variance = self._note(scope, *kernels.statistics(maps, self.kernel))
         else:
             maps = self._normalised(kernels.convolve(maps, self.kernel), scope)
-            return kernels.halve_and_rectify(maps) if pool else maps
+            return halve_and_rectify(maps) if pool else maps
         # With the statistics known, BatchNorm is part of the convolution.
         scale = self.gain * (variance + self.EPSILON).rsqrt()
         kernel, bias = self.kernel * scale[..., None, None, None], self.shift - mean * scale
-        return (kernels.convolve_and_pool if pool else kernels.convolve)(maps, kernel, bias)
+        result: Tensor = (kernels.convolve_and_pool if pool else kernels.convolve)(maps, kernel, bias)
+        return result
 
     def _normalised(self, maps: Tensor, scope: Scope) -> Tensor:
         """One call of the fused kernel serves all tasks, with each task's channels as further channels."""

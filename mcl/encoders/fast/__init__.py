@@ -16,7 +16,7 @@ CACHE = 2**20
 
 def halve_and_rectify(maps: Tensor) -> Tensor:
     even = maps.shape[2] % 2 == maps.shape[3] % 2 == 0
-    return (pooling if even and on_cpu(maps) else plain).halve_and_rectify(maps)
+    return pooling.halve_and_rectify(maps) if even and on_cpu(maps) else plain.halve_and_rectify(maps)
 
 
 def convolve(maps: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -28,9 +28,10 @@ MOST_IMAGES = 3000
 
 def _features(tasks: Images, learner: Learner, split: Split) -> tuple[Tensor, Tensor, list[str]]:
     """An even sample of a split: row numbers, features [images, width] and class names."""
-    rows, take = tasks.prepared(learner, split).table(split)
+    feed = tasks.prepared(learner, split).feed(split)
+    rows = feed.rows
     chosen = torch.arange(0, len(rows.order), 1 + len(rows.order) // MOST_IMAGES)
-    parts = [learner.encoder(take(part)[None], learner.scope())[0].flatten(1) for part in chosen.split(100)]
+    parts = [learner.encoder(feed.take(part)[None], learner.scope())[0].flatten(1) for part in chosen.split(100)]
     return chosen, torch.cat(parts), [rows.names[label] for label in rows.labels[chosen]]
 
 
@@ -93,7 +94,7 @@ def _with_outliers(tasks: Images, indices: range) -> tuple[Tensor, Tensor]:
     if tasks.shots < 2:
         raise UserError("This analysis swaps one of several support images. Give a run with --shots 2 or more.")
     rng = TaskRandom(indices, split="test")
-    chosen = draw_rows(tasks.table("test")[0], rng, tasks.ways, tasks.shots + tasks.queries)
+    chosen = draw_rows(tasks.feed("test").rows, rng, tasks.ways, tasks.shots + tasks.queries)
     places = rng.integers(tasks.ways, 1, below=tasks.shots)
     return chosen, chosen.scatter(2, places, chosen.gather(2, places).roll(1, 1))
 
@@ -107,7 +108,7 @@ def outliers(tasks: Images, learner: Learner, episodes: int = 300) -> Analysis:
     for start in range(0, episodes, tasks.at_once):
         pair = _with_outliers(tasks, range(start, min(start + tasks.at_once, episodes)))
         for name, rows in zip(("clean", "swapped"), pair, strict=True):
-            given, scope = episode(rows, tasks.shots, tasks.table("test")[1]), learner.scope()
+            given, scope = episode(rows, tasks.shots, tasks.feed("test").take), learner.scope()
             support, queries = (learner.encoder(part.x, scope).flatten(2) for part in (given.known, given.asked))
             logits = {
                 learner.method: learner.fit(support, given.known, scope)(queries),
@@ -141,7 +142,7 @@ def embeddings(tasks: Images, learner: Learner) -> Analysis:
 
     tasks = replace(tasks, ways=min(tasks.ways, 5)).prepared(learner, "test")
     clean, rows = _with_outliers(tasks, range(1))
-    given, swapped = episode(rows, tasks.shots, tasks.table("test")[1]), (rows != clean)[0, :, : tasks.shots]
+    given, swapped = episode(rows, tasks.shots, tasks.feed("test").take), (rows != clean)[0, :, : tasks.shots]
     scope, members = learner.scope(), given.known.members
     support, queries = (learner.encoder(part.x, scope).flatten(2) for part in (given.known, given.asked))
     groups = {

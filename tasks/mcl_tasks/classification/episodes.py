@@ -1,7 +1,6 @@
 """N-way K-shot episodes over the rows of one split."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -39,23 +38,3 @@ def episode(chosen: Tensor, shots: int, take: Callable[[Tensor], Tensor]) -> Giv
 
     # The support is copied last, so it is still in the processor's cache when the learner reads it.
     return Given(asked=examples(chosen[..., shots:]), known=examples(chosen[..., :shots]))
-
-
-@dataclass
-class EmbeddedOnce:
-    """Rows' features, each computed when an episode first asks for it."""
-
-    pixels: Tensor
-    embed: Callable[[Tensor], Tensor]
-    features: Tensor
-    images_at_once: int
-
-    def __post_init__(self) -> None:
-        self.missing = torch.ones(len(self.pixels), dtype=torch.bool)
-
-    def __call__(self, rows: Tensor) -> Tensor:
-        needed = rows[self.missing[rows]].unique()
-        for part in needed.split(self.images_at_once) if len(needed) else ():
-            self.features[part] = self.embed(self.pixels[part].to(self.features.device))
-        self.missing[needed] = False
-        return self.features.index_select(0, rows.to(self.features.device))

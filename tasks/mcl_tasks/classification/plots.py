@@ -20,9 +20,9 @@ def show(axes: Axes, pixels: Pixels, frame: str | None = None) -> None:
 @torch.no_grad()
 def image_plots(tasks: Images, learner: Learner) -> dict[str, Figure]:
     tasks = tasks.prepared(learner, "test")
-    rows, take = tasks.table("test")
-    chosen = draw_rows(rows, TaskRandom(range(1), split="test"), tasks.ways, tasks.shots + tasks.queries)
-    given = episode(chosen, tasks.shots, take)
+    feed = tasks.feed("test")
+    chosen = draw_rows(feed.rows, TaskRandom(range(1), split="test"), tasks.ways, tasks.shots + tasks.queries)
+    given = episode(chosen, tasks.shots, feed.take)
     guesses = learner(given.known.to(learner.device))(given.asked.x.to(learner.device)).argmax(-1).view(tasks.ways, -1)
     ways, shots, queries = min(tasks.ways, 8), min(tasks.shots, 3), min(tasks.queries, 7)
     columns = [*range(shots), *range(tasks.shots, tasks.shots + queries)]
@@ -33,7 +33,7 @@ def image_plots(tasks: Images, learner: Learner) -> dict[str, Figure]:
         frames = [None] * shots + ["green" if guess == way else "red" for guess in guesses[way, :queries]]
         for each, frame in zip(line, frames, strict=False):
             show(each, next(pictures), frame)
-        name = rows.names[rows.labels[chosen[0, way, 0]]]
+        name = feed.rows.names[feed.rows.labels[chosen[0, way, 0]]]
         line[0].set_title(literal(name), loc="left", fontsize=8, pad=3)
     figure.suptitle(f"Support ({shots} of {tasks.shots}), then queries: green if right, red if wrong", fontsize=10)
     return {"episode": figure}

@@ -37,11 +37,12 @@ class Pretraining(Images):
     def sample(self, rng: TaskRandom) -> Given:
         if rng.split != "train":
             return super().sample(rng)
-        rows, take = self.table("train")
+        feed = self.feed("train")
+        rows = feed.rows
         places = rng.integers(self.group, below=len(rows.order))
         labels = torch.searchsorted(rows.counts.cumsum(0), places, right=True)
         size = self.preprocess.size * 4 // 7 if rng.step < self.small_steps else self.preprocess.size
-        pixels = augment(take(rows.order[places].flatten()), rng.uniform(self.group, 8).flatten(0, 1), size)
+        pixels = augment(feed.take(rows.order[places].flatten()), rng.uniform(self.group, 8).flatten(0, 1), size)
         y = F.one_hot(labels, len(rows.names)).float()
         return Given.divide(Examples.unpadded(pixels.unflatten(0, places.shape), y), 0)
 

@@ -1,7 +1,7 @@
 """Few-shot image classification (MCL, section 5.1; L2AE-D, section 4)."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from copy import copy
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
@@ -15,7 +15,6 @@ from torch import Tensor, nn
 
 from mcl import Examples, Given, HeadLearner, Learner, Recipe, Scope, Score, Spec, TaskRandom, Tasks, UserError
 from mcl.distributed import world_size
-from mcl.encoders.layers import ConvNorm
 from mcl.learners.l2ae import L2AE
 from mcl.learners.metric import Cosine, ProtoNet, closeness, cosines
 from mcl.protocol import Predictor
@@ -26,11 +25,12 @@ from mcl.settings import Count, setting_names
 from mcl_tasks.classification.datasets.catalogue import DATA_SETS
 from mcl_tasks.classification.datasets.layouts import Classes
 from mcl_tasks.classification.datasets.source import Source
-from mcl_tasks.classification.episodes import EmbeddedOnce, accuracy, class_spec, draw_rows, episode
+from mcl_tasks.classification.episodes import accuracy, class_spec, draw_rows, episode
+from mcl_tasks.classification.feeds import Feed, embedded, embedder, image_encoder
 from mcl_tasks.experiments.published import published
 from mcl_tasks.inputs.cache import Rows
 from mcl_tasks.inputs.images.backbones import Backbone, Grid
-from mcl_tasks.inputs.images.encoder import Features, ImageEncoder
+from mcl_tasks.inputs.images.encoder import ImageEncoder
 from mcl_tasks.inputs.images.hub import HubModel
 from mcl_tasks.inputs.images.preprocessing import Pixels, Preprocessing
 
@@ -85,8 +85,7 @@ class Images(Tasks):
         self.class_names = self.classes
         self._check_split()
         self._rows: dict[tuple[Split, str], Rows] = {}
-        self._prepared: dict[Split, tuple[Rows, Callable[[Tensor], Tensor]]] = {}
-        self._at_once = self.preprocess.at_once
+        self._feeds: dict[Split, Feed] = {}
 
     @cached_property
     def source(self) -> Source:
@@ -120,13 +119,14 @@ class Images(Tasks):
 
     @property
     def at_once(self) -> int:
-        return max(1, self._at_once // (self.ways * (self.shots + self.queries)))
+        images = min((feed.at_once for feed in self._feeds.values()), default=self.preprocess.at_once)
+        return max(1, images // (self.ways * (self.shots + self.queries)))
 
     def rows(self, split: Split, frozen: ImageEncoder | None = None, device: str | torch.device = "cpu") -> Rows:
         """A split's pixels, or its features under a frozen encoder."""
         identity = frozen.identity(torch.device(device)) if frozen else "pixels"
         if (split, identity) not in self._rows:
-            embed = _embedder(frozen, torch.device(device)) if frozen else None
+            embed = embedder(frozen, torch.device(device)) if frozen else None
             rows = self.source.rows(split, self.class_names[split], self.preprocess, embed, identity)
             self._rows[split, identity] = rows
         return self._rows[split, identity]
@@ -150,40 +150,31 @@ class Images(Tasks):
             )
 
     def initialise(self, learner: Learner) -> None:
-        encoder = _encoder(learner)
+        encoder = image_encoder(learner)
         if encoder.whitening is not None:
-            rows = self.prepared(learner, "train").rows("train", encoder, learner.device)
+            self.check_sizes("train")
+            rows = self.rows("train", encoder, learner.device)
             encoder.fit_whitening(rows.values, rows.labels)
 
     def prepared(self, learner: Learner, split: Split) -> "Images":
         """Episodes of features wherever an image's features do not depend on its episode; else of pixels."""
         for each in SPLITS if split == "train" else (split,):
             self.check_sizes(each)
-        encoder, device, view = _encoder(learner), learner.device, copy(self)
-        rows = self.rows(split, encoder if encoder.frozen else None, device)
-        if device.type == "cuda" and rows.values.nbytes < torch.cuda.mem_get_info(device)[0] // 4:
-            rows = replace(rows, values=rows.values.to(device))
-        take = _selector(rows.values)
-        once = not encoder.frozen and split != "train" and learner.norm == "frozen" and isinstance(learner, HeadLearner)
-        if once:
-            features = torch.empty(len(rows.values), *learner.spec.features, device=device)
-            take = EmbeddedOnce(rows.values, _embedder(encoder, device), features, self.preprocess.at_once)
-        if once or encoder.frozen:
-            take, view._at_once = _as_features(take), _features_at_once(learner)
-        view._prepared = {split: (rows, take)}
+        encoder, view = image_encoder(learner), copy(self)
+        rows = self.rows(split, encoder if encoder.frozen else None, learner.device)
+        view._feeds = {split: Feed.of(rows, learner, training=split == "train")}
         return view
 
-    def table(self, split: Split) -> tuple[Rows, Callable[[Tensor], Tensor]]:
-        """A split's rows, and the function from row numbers to an episode's inputs."""
-        return self._prepared.get(split) or (self.rows(split), _selector(self.rows(split).values))
+    def feed(self, split: Split) -> Feed:
+        return self._feeds.get(split) or Feed.plain(self.rows(split), self.preprocess.at_once)
 
     def sample(self, rng: TaskRandom) -> Given:
-        rows, take = self.table(rng.split)
-        return episode(draw_rows(rows, rng, self.ways, self.shots + self.queries), self.shots, take)
+        feed = self.feed(rng.split)
+        return episode(draw_rows(feed.rows, rng, self.ways, self.shots + self.queries), self.shots, feed.take)
 
     def batch_losses(self, learner: Learner, rng: TaskRandom, recipe: Recipe) -> Iterator[Tensor]:
         yield from super().batch_losses(learner, rng, recipe)
-        if learner.dropout and not _encoder(learner).frozen and recipe.validates_after(rng.step + 1):
+        if learner.dropout and not image_encoder(learner).frozen and recipe.validates_after(rng.step + 1):
             self._settle_statistics(learner, rng.step)
 
     @torch.no_grad()
@@ -198,7 +189,7 @@ class Images(Tasks):
         if not isinstance(learner, HeadLearner) or isinstance(learner, Cosine | ProtoNet):
             return super().batch_figures(learner, rng)
         given, scope = self.sample(rng), learner.scope()
-        known, asked = (_embedded(learner, part, scope) for part in (given.known, given.asked))
+        known, asked = (embedded(learner, part, scope) for part in (given.known, given.asked))
         figures = self.measure(Given(known, asked), known, learner(known))
         support, queries = (part.x.as_subclass(Tensor).flatten(2) for part in (known, asked))
         prototypes = set_means(support, known.members)
@@ -231,35 +222,3 @@ class Images(Tasks):
                 "so the result is not comparable with backbones trained from scratch."
             )
         return notes
-
-
-def _encoder(learner: Learner) -> ImageEncoder:
-    if not isinstance(learner.encoder, ImageEncoder):
-        raise UserError("This learner was built for other inputs than images. Build it from these tasks' spec.")
-    return learner.encoder
-
-
-def _embedded(learner: Learner, examples: Examples, scope: Scope) -> Examples:
-    examples = examples.to(learner.device)
-    if isinstance(examples.x, Features):
-        return examples
-    return replace(examples, x=_encoder(learner).embed(examples.x, scope).as_subclass(Features))
-
-
-def _features_at_once(learner: Learner) -> int:
-    """A head that convolves pairs or stacks of features takes far more memory, as any head for maps may."""
-    head = set(learner.modules()) - set(learner.encoder.modules())
-    heavy = len(learner.spec.features) > 1 or any(isinstance(module, ConvNorm) for module in head)
-    return (2**21 if heavy else 2**25) // learner.spec.width
-
-
-def _as_features(take: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
-    return lambda rows: take(rows).as_subclass(Features)
-
-
-def _selector(values: Tensor) -> Callable[[Tensor], Tensor]:
-    return lambda rows: values.index_select(0, rows.to(values.device, non_blocking=True))
-
-
-def _embedder(encoder: ImageEncoder, device: torch.device) -> Callable[[Tensor], Tensor]:
-    return torch.no_grad()(lambda pixels: encoder.embed(pixels[None].to(device), Scope())[0])

@@ -12,7 +12,7 @@ CHANNELS = (1, 3, 4)
 
 def of_array(array: NDArray[Any] | torch.Tensor) -> Image.Image:
     """Channels may come first or last. Where both would fit, a tensor has them first and an array last."""
-    shape, tensor = tuple(array.shape), isinstance(array, torch.Tensor)
+    shape, tensor = list(array.shape), isinstance(array, torch.Tensor)
     if not (len(shape) == 2 or (len(shape) == 3 and (shape[0] in CHANNELS or shape[2] in CHANNELS))) or 0 in shape:
         raise ValueError(f"expected [height, width], with 1, 3 or 4 channels first or last, but its shape is {shape}")
     if isinstance(array, torch.Tensor):

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pillow_heif
@@ -86,7 +86,7 @@ def read_image(picture: Picture) -> Image.Image:
         raise UserError(f"{name} cannot be read: {reason}. Replace or remove it.") from None
 
 
-def _decoded(file: io.BufferedIOBase) -> Image.Image:
+def _decoded(file: BinaryIO) -> Image.Image:
     try:
         image = Image.open(file)
         if not _misread(image):
@@ -112,7 +112,7 @@ def _misread(image: Image.Image) -> bool:
     return image.tag_v2.get(PLANAR_CONFIGURATION) == 2 and image.tag_v2.get(BITSPERSAMPLE, [1])[0] > 8
 
 
-def _picture_chunks(file: io.BufferedIOBase) -> Iterator[bytes]:
+def _picture_chunks(file: BinaryIO) -> Iterator[bytes]:
     """Those chunks of a PNG that decide what it shows."""
     while head := file.read(8):
         rest = file.read(int.from_bytes(head[:4]) + 4)
@@ -120,7 +120,7 @@ def _picture_chunks(file: io.BufferedIOBase) -> Iterator[bytes]:
             yield head + rest
 
 
-def _tiff(file: Any) -> Image.Image:
+def _tiff(file: BinaryIO) -> Image.Image:
     import tifffile
 
     with tifffile.TiffFile(file, name="picture") as tiff:
