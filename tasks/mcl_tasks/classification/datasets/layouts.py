@@ -89,7 +89,7 @@ def csv_lists(root: Path) -> Layout | None:
     entries: list[Entry] = []
     classes: Classes = {}
     for split, path in lists.items():
-        sheet = Sheet.read(path, ["filename", "label"])
+        sheet = Sheet(path, ["filename", "label"])
         names, labels = sheet.cells["filename"], sheet.text("label")
         entries += [Entry(label, root / "images" / name) for name, label in zip(names, labels, strict=True)]
         classes[split] = sorted(set(labels))
