@@ -129,6 +129,8 @@ def test_a_number_among_words_draws_a_remark(caplog):
 
 def test_a_name_is_the_same_from_any_program_and_keeps_a_known_spelling():
     sheet = Sheet({"x": ["7.0", 7, "1.10", pd.Timestamp(DAY)]}, ["x"])
+    typed = Sheet({"x": ["7.00E+00", "\uff17", "007", "1E5", "1,000", "a", "a.", "b."]}, ["x"])
+    assert labels(typed, "x") == ["7", "7", "007", "1E5", "1,000", "a", "a", "b."]
     assert labels(sheet, "x") == ["7", "7", "1.10", DAY]
     assert labels(sheet, "x", ["7.0", f"{DAY} 00:00:00"]) == ["7.0", "7.0", "1.10", f"{DAY} 00:00:00"]
 

@@ -55,29 +55,31 @@ def _key(category: str) -> str:
 
 
 def _is_number(text: str) -> bool:
-    return any(number(text, mark) is not None for mark in ".,")
-
-
-def _unit(text: str) -> str:
-    return "".join(UNIT.findall(text)).strip()
+    return number(text, ".") is not None or number(text, ",") is not None
 
 
 def _cite(sheet: Sheet, name: str, text: str) -> str:
     return sheet.cite(name, sheet.text(name).index(text))
 
 
+def _short(name: str) -> str:
+    """Programs write 7 as 7.0 or as 7.00E+00, and a day as its midnight."""
+    plain = normalize("NFKC", name)
+    if re.fullmatch(r"-?\d+([.,]00?)?", plain):
+        return re.split("[.,]", plain)[0]
+    if re.fullmatch(r"-?\d(\.\d+)?[eE]\+0?\d", plain) and float(plain).is_integer():
+        return str(int(float(plain)))
+    return re.sub(r"(?<=^\d{4}-\d\d-\d\d)[ T]00:00:00$", "", name)
+
+
 def labels(sheet: Sheet, name: str, known: Collection[str] = ()) -> list[str]:
-    """A column of names. Programs write 7 as 7.0 and a day as its midnight, so these count as one name.
-
-    It takes the spelling in `known`, or else the short one.
-    """
-
-    def short(text: str) -> str:
-        return re.sub(r"^(-?\d+)[.,]0$|^(\d{4}-\d\d-\d\d)[ T]00:00:00$", r"\1\2", text)
-
-    spellings = {short(text): text for text in known} | {text: text for text in known}
-    for text in set(sheet.text(name)) - spellings.keys():
-        spellings[text] = spellings.get(short(text), short(text))
+    """A column of names, each in one spelling: that in `known`, or else the shortest. A stray full stop is dropped."""
+    texts = set(sheet.text(name))
+    spellings = {_short(text): text for text in known} | {text: text for text in known}
+    present = texts | spellings.keys()
+    for text in texts - spellings.keys():
+        short = _short(text[:-1] if text[1:].endswith(".") and text[:-1] in present else text)
+        spellings[text] = spellings.get(short, short)
     return [spellings[text] for text in sheet.text(name)]
 
 
@@ -126,14 +128,23 @@ def _holds_dates(sheet: Sheet, name: str, order: DateOrder | None) -> bool:
     return bool(order)
 
 
+def _check_one_unit(sheet: Sheet, name: str) -> None:
+    """Beside 5%, a bare 6 may mean 6% or 600%, and dollars are not euros."""
+    if UNIT.search(" ".join(sheet.text(name))):
+        firsts: dict[str, str] = {}
+        for text in distinct(sheet, name):
+            firsts.setdefault("".join(UNIT.findall(text)).strip(), text)
+        first, *odd = firsts.values()
+        if odd:
+            raise UserError(f"{_cite(sheet, name, odd[0])} has another unit than '{first}'. Write them all alike.")
+
+
 def _values(
     sheet: Sheet, columns: list[Column], decimal: DecimalMark | None, dates: DateOrder | None
 ) -> dict[str, NDArray[np.float64]]:
     numbers = sheet.numbers([each.name for each in columns if not (each.categories or each.date)], decimal)
     for name in numbers:
-        first, *rest = distinct(sheet, name) or [""]
-        if odd := next((text for text in rest if _unit(text) != _unit(first)), None):
-            raise UserError(f"{_cite(sheet, name, odd)} has another unit than '{first}'. Write them all alike.")
+        _check_one_unit(sheet, name)
     return numbers | {each.name: days(sheet, each.name, dates) for each in columns if each.date}
 
 
@@ -199,4 +210,4 @@ def _one_hot(sheet: Sheet, name: str, categories: list[str]) -> NDArray[np.float
         raise UserError(
             f"{sheet.cite(name, codes.index(None))} was not in the training table. Use one of: {listed(categories)}."
         )
-    return np.vstack([np.eye(len(categories)), np.full(len(categories), np.nan)])[np.array(codes)]
+    return np.vstack([np.eye(len(categories)), np.full(len(categories), np.nan)]).take(np.array(codes, int), axis=0)

@@ -16,6 +16,7 @@ DateOrder = Literal["dmy", "mdy", "ymd"]
 
 SAMPLE = 200
 _MONTH = r"(?<![a-z])(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(r?uary|ch|il|e|y|ust|t|t?em?ber|ober)?(?![a-z])"
+_ISO = re.compile(r"\d{4}-\d\d-\d\d")
 _NAMED = re.compile(rf"{_MONTH}.*\d|\d.*{_MONTH}")
 _NUMERIC = re.compile(r"\d{4}[-/.] ?\d\d?[-/.] ?\d|^\d{4}[-/]\d\d?$|^\d{8}(t?\d{4,6}z?)?$")
 _CLOCK = re.compile(r"(?:(-?\d+) days?,? \+?)?(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))? ?([ap]m)?", re.IGNORECASE)
@@ -36,6 +37,8 @@ def _year(digits: str) -> str:
 
 def _spelled_out(text: str, order: str) -> str | None:
     """The date in a form that leaves pandas nothing to guess, or None if it has no date's form."""
+    if _ISO.match(text):
+        return text
     text = re.sub(r"^(\d{4})[年년] ?(\d\d?)[月월] ?(?:(\d\d?)[日일])?", r"\1-\2-\3", text.lower()).removesuffix("-")
     if order == "ymd":
         text = re.sub(r"^(\d{4})(\d\d)$", r"\1-\2", text)

@@ -56,7 +56,7 @@ def _loose(heading: str) -> str:
 def number(text: str, mark: str) -> float | None:
     """What the text spells with this decimal mark. As in a spreadsheet, 12% is 0.12, $5 is 5, and (5) and 5- are -5."""
     bare = text if isinstance(text, _Exact) else UNIT.sub("", text.translate(_PLAIN[mark]), count=1)
-    bare = re.sub(r"^\((.*)\)$|^(.*)-$", r"-\1\2", bare)
+    bare = f"-{bare[1:-1]}" if bare[:1] + bare[-1:] == "()" else f"-{bare[:-1]}" if bare.endswith("-") else bare
     return float(re.sub("[ ',]", "", bare)) / (100 if "%" in text else 1) if _NUMBER.fullmatch(bare) else None
 
 
@@ -68,7 +68,7 @@ class Sheet:
     ) -> None:
         """With `every_row`, a lone column's blank lines stay, and so do broken rows, as empty ones with `faults`."""
         stored, wanted = isinstance(source, str | Path), [*names, *optional]
-        self.path = Path(source if stored else "the rows")
+        self.path = Path(source if stored else "the table")
         readings = _file(self.path, sheet) if stored else {"": _frame(source, wanted)}
         self._reading, header, rows = self._header(readings, names, wanted)
         kept, self.faults = dict[int, list[str]](), dict[int, str]()
@@ -77,7 +77,7 @@ class Sheet:
             shifted = row and self._reading == " " and any(row) and any(header[len(row) :])
             if row is None or shifted or (self._reading in SEPARATORS and any(row[len(header) :])):
                 problem = f"{len(row)} cells, but the header has {len(header)}" if row else "a quote that stays open"
-                self.faults[len(kept)] = f"{self.path}, line {line} has {problem}. Check its separators and quotes."
+                self.faults[len(kept)] = f"{self.path}, line {line} has {problem}. Check its quotes and the header."
                 if not every_row:
                     raise UserError(self.faults[len(kept)])
                 kept[line] = []
@@ -112,10 +112,13 @@ class Sheet:
     def _places(self, header: list[str], names: Names) -> dict[str, int]:
         """Where each name stands. Case, spaces and underscores matter only where they tell two headings apart."""
         places: dict[str, int] = {}
-        for spell, name in product((_tidy, _loose), names):
-            free = [at for at, cell in enumerate(header) if spell(cell) == spell(name) and at not in places.values()]
-            if free and places.setdefault(name, free[0]) == free[0] and len(free) > 1:
-                raise UserError(f"{self.path} has {len(free)} columns named '{name}'. Rename all but one.")
+        for spell in (_tidy, _loose):
+            free = [None if at in places.values() else spell(cell) for at, cell in enumerate(header)]
+            for name in (each for each in names if each not in places and spell(each) in free):
+                if (count := free.count(spell(name))) > 1:
+                    raise UserError(f"{self.path} has {count} columns named '{name}'. Rename all but one.")
+                places[name] = free.index(spell(name))
+                free[places[name]] = None
         return places
 
     @classmethod
@@ -135,9 +138,8 @@ class Sheet:
 
     def check_filled(self, name: str, rows: np.typing.NDArray[np.bool_]) -> None:
         """Refuse an empty cell in these rows. It may mean "as above", and to drop the row would lose data."""
-        for index in np.flatnonzero(rows).tolist():
-            if self.columns[name][index].casefold() in NO_CATEGORY:
-                raise UserError(f"{self.where(index)}: column '{name}' is empty or NA. Fill it in on every row.")
+        if empty := [at for at, text in enumerate(self.columns[name]) if rows[at] and text.casefold() in NO_CATEGORY]:
+            raise UserError(f"{self.where(empty[0])}: column '{name}' is empty, NA or merged. Fill it in on every row.")
 
     def numbers(self, names: Names, decimal: DecimalMark | None = None) -> dict[str, np.typing.NDArray[np.float64]]:
         """These columns as numbers, with NaN where a cell is missing. One decimal mark serves them all."""
@@ -192,8 +194,7 @@ def _frame(frame: Any, wanted: Names) -> Rows:
         frame = frame.to_dict() if hasattr(frame, "to_dict") else pd.DataFrame(frame)
     if isinstance(frame, pd.DataFrame) and set(frame.index.names) - {None, *frame.columns}:
         frame = frame.reset_index(allow_duplicates=True)
-    arrays = [(name, getattr(cells, "array", cells)) for name, cells in frame.items() if np.iterable(cells)]
-    columns = [[_text(name), *map(_text, cells)] for name, cells in arrays]
+    columns = [[*map(_text, [key, *getattr(each, "array", each)])] for key, each in frame.items() if np.iterable(each)]
     if len(lengths := {len(column) - 1 for column in columns if _loose(column[0]) in map(_loose, wanted)}) > 1:
         raise UserError(f"Expected columns of one length, but found lengths {sorted(lengths)}.")
     return enumerate(map(list, zip(*(each for each in columns if lengths <= {len(each) - 1}), strict=False)))
