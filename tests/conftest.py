@@ -34,7 +34,7 @@ def own_folder(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     yield
     for path in tmp_path.rglob("*.py"):  # Another test may write another module of the same name.
-        if str(getattr(sys.modules.get(path.stem), "__file__", None)) == str(path):
+        if str(getattr(sys.modules.get(path.stem), "__file__", None)).startswith(str(tmp_path)):
             del sys.modules[path.stem]
 
 

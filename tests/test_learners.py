@@ -7,7 +7,6 @@ import torch
 
 import mcl
 from mcl.checks.contract import CHECKS, check_one
-from mcl.checks.problems import KINDS
 from toys import toy
 
 VARIANTS = [("amcl", {"pooling": pooling}) for pooling in ("l2ae", "attention", "max")]
@@ -19,7 +18,7 @@ def kept_by(method, options):
     return [name for name in CHECKS if name != "order" or "l2ae" not in method + str(options)]
 
 
-@pytest.mark.parametrize("method", [name for name, cls in mcl.METHODS.items() if set(cls.kinds) & {*KINDS.values()}])
+@pytest.mark.parametrize("method", mcl.METHODS)
 def test_every_method_keeps_the_contract(method):
     mcl.check_learner(method, skip=CHECKS.keys() - kept_by(method, {}))
 
@@ -27,7 +26,8 @@ def test_every_method_keeps_the_contract(method):
 @pytest.mark.parametrize(("method", "options"), VARIANTS, ids=str)
 def test_so_does_every_pooling_and_norm(method, options):
     for name in kept_by(method, options):
-        check_one(name, mcl.METHODS[method], "maps", options)
+        if name != "steps":
+            check_one(name, mcl.METHODS[method], "maps", options)
 
 
 @pytest.mark.parametrize("method", ["amcl", "maml", "l2ae", "relation"])
@@ -70,7 +70,7 @@ class Faulty(mcl.HeadLearner):
         return predict
 
 
-@pytest.mark.parametrize("fault", [name for name in CHECKS if name != "settings"])
+@pytest.mark.parametrize("fault", [name for name in CHECKS if name not in ("settings", "steps")])
 def test_the_checker_names_each_fault_and_its_remedy(fault):
     before = torch.get_rng_state()
     mcl.check_learner(Faulty)
@@ -79,6 +79,16 @@ def test_the_checker_names_each_fault_and_its_remedy(fault):
     assert CHECKS[fault].__doc__.split()[-1] in str(caught.value)
     assert torch.equal(torch.get_rng_state(), before)
     assert torch.get_default_dtype() == torch.float32
+
+
+def test_the_checker_finds_a_memory_that_looks_ahead():
+    class Clairvoyant(mcl.METHODS["rl2"]):
+        def build(self):
+            super().build()
+            self.context.gru.register_forward_hook(lambda module, inputs, outputs: (outputs[0].flip(1), None))
+
+    with pytest.raises(mcl.UserError, match="'steps' on trials"):
+        mcl.check_learner(Clairvoyant)
 
 
 def test_the_checker_misses_no_decorator_and_no_kind():

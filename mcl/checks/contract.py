@@ -15,13 +15,22 @@ from mcl.checks.problems import KINDS, Problem, spec_of, toy
 from mcl.designs import method_named
 from mcl.errors import UserError, listed
 from mcl.learners.base import Learner
-from mcl.protocol import Examples
+from mcl.online import Online
+from mcl.protocol import Examples, Predictor
 from mcl.random import seeded
 from mcl.settings import setting_names
 
 
 def _close(one: Tensor, other: Tensor) -> bool:
     return one.shape == other.shape and torch.allclose(one, other, rtol=1e-6, atol=1e-7)
+
+
+def _adapted(learner: Learner, support: Examples) -> Predictor:
+    """The predictor. An online learner's is the one at the end of a trial that the support stands for."""
+    if not (isinstance(learner, Online) and learner.spec.kind == "trials"):
+        return learner(support)
+    summary = learner.summaries(support.x, support.context)[:, -1:]
+    return lambda x: learner.respond(x, summary.expand(-1, x.shape[1], -1))
 
 
 def settings(learner: Learner, support: Examples, query: Examples) -> bool:
@@ -33,7 +42,7 @@ def settings(learner: Learner, support: Examples, query: Examples) -> bool:
 
 def shape(learner: Learner, support: Examples, query: Examples) -> bool:
     """Its predictor and its prior must give finite numbers of shape [tasks, examples, spec.outputs]."""
-    answers = learner(support)(query.x), learner.prior(query.x)
+    answers = _adapted(learner, support)(query.x), learner.prior(query.x)
     return all(each.shape == (*query.mask.shape, learner.spec.outputs) and each.isfinite().all() for each in answers)
 
 
@@ -43,7 +52,7 @@ def gradient(learner: Learner, support: Examples, query: Examples) -> bool:
 
     def loss() -> Tensor:
         with seeded(1):
-            return learner.spec.loss(learner.train()(support)(query.x), query).mean() + learner.penalty()
+            return learner.spec.loss(_adapted(learner.train(), support)(query.x), query).mean() + learner.penalty()
 
     weights, step = [weight for weight in learner.parameters() if weight.requires_grad], 1e-7
     if not (value := loss()).requires_grad:
@@ -62,20 +71,22 @@ def gradient(learner: Learner, support: Examples, query: Examples) -> bool:
 def tasks(learner: Learner, support: Examples, query: Examples) -> bool:
     """One task's predictions depend on the other tasks of its batch. Reduce over the examples (axis 1) and never
     over the tasks (axis 0), and use no BatchNorm of your own."""
-    alone = learner(support.map(lambda tensor: tensor[1:2]))(query.x[1:2]), learner.prior(query.x[1:2])
-    return _close(learner(support)(query.x)[1:2], alone[0]) and _close(learner.prior(query.x)[1:2], alone[1])
+    alone = _adapted(learner, support.map(lambda tensor: tensor[1:2]))(query.x[1:2]), learner.prior(query.x[1:2])
+    return _close(_adapted(learner, support)(query.x)[1:2], alone[0]) and _close(learner.prior(query.x)[1:2], alone[1])
 
 
 def queries(learner: Learner, support: Examples, query: Examples) -> bool:
     """One query's prediction depends on the other queries. Take any statistics from the support alone."""
-    predictor = learner(support)
+    predictor = _adapted(learner, support)
     return learner.norm == "batch" or _close(predictor(query.x)[:, :2], predictor(query.x[:, :2]))
 
 
 def order(learner: Learner, support: Examples, query: Examples) -> bool:
     """Its predictions depend on the order of the support, which is a set. Find classes by support.members and not
     by place. A method that is meant to read the order should skip this check."""
-    return _close(learner(support.map(lambda tensor: tensor.flip(1)))(query.x), learner(support)(query.x))
+    return _close(
+        _adapted(learner, support.map(lambda tensor: tensor.flip(1)))(query.x), _adapted(learner, support)(query.x)
+    )
 
 
 def padding(learner: Learner, support: Examples, query: Examples) -> bool:
@@ -85,26 +96,37 @@ def padding(learner: Learner, support: Examples, query: Examples) -> bool:
     joined = {
         name: torch.cat([filler[name][:, :2], each, filler[name][:, 2:]], 1) for name, each in vars(support).items()
     }
-    return _close(learner(replace(support, **joined))(query.x), learner(support)(query.x))
+    return _close(_adapted(learner, replace(support, **joined))(query.x), _adapted(learner, support)(query.x))
+
+
+def steps(learner: Any, support: Examples, query: Examples) -> bool:
+    """It acts otherwise than it is trained. Its memory's `step`, from a state of zeros, must give what `prefixes`
+    gives, so a prefix's summary may read no later step."""
+    whole = learner.respond(support.x, learner.summaries(support.x, support.context))
+    memory, stepped = torch.zeros(len(whole), learner.memory.state_size), []
+    for x, transition in zip(support.x.unbind(1), support.context.unbind(1), strict=True):
+        memory, outputs = learner.advance(memory, x, transition)
+        stepped.append(outputs)
+    return _close(torch.stack(stepped, 1), whole)
 
 
 def state(learner: Learner, support: Examples, query: Examples) -> bool:
     """It keeps something of a task, or answers at random in eval mode. Leave `self` and the support unchanged in
     forward and fit: what the predictor needs belongs in its closure."""
     before = copy.deepcopy((learner.state_dict(), vars(support)))
-    predictor = learner(support)
+    predictor = _adapted(learner, support)
     expected = predictor(query.x)
-    learner(support.map(lambda tensor: tensor.flip(0)))
+    _adapted(learner, support.map(lambda tensor: tensor.flip(0)))
     pairs = zip(before, (learner.state_dict(), vars(support)), strict=True)
     unchanged = all(torch.equal(old[name], new[name]) for old, new in pairs for name in old)
-    return unchanged and _close(predictor(query.x), expected) and _close(learner(support)(query.x), expected)
+    return unchanged and _close(predictor(query.x), expected) and _close(_adapted(learner, support)(query.x), expected)
 
 
 def no_grad(learner: Learner, support: Examples, query: Examples) -> bool:
     """It must adapt under torch.no_grad() too, as it does in every test. Put an inner loop in torch.enable_grad()."""
-    expected = learner(support)(query.x)
+    expected = _adapted(learner, support)(query.x)
     with torch.no_grad():
-        return _close(learner(support)(query.x), expected)
+        return _close(_adapted(learner, support)(query.x), expected)
 
 
 def weights(learner: Learner, support: Examples, query: Examples) -> bool:
@@ -112,23 +134,23 @@ def weights(learner: Learner, support: Examples, query: Examples) -> bool:
     buffer, and keep modules in a ModuleList."""
     again = replace(learner, seed=learner.seed + 1).eval()
     again.load_state_dict(learner.state_dict())
-    return _close(again(support)(query.x), learner(support)(query.x))
+    return _close(_adapted(again, support)(query.x), _adapted(learner, support)(query.x))
 
 
 def copies(learner: Learner, support: Examples, query: Examples) -> bool:
     """It must survive pickle and deepcopy. Keep no lambda, and no tensor computed from a weight, on `self`."""
-    expected, twins = learner(support)(query.x), [copy.deepcopy(learner)]
+    expected, twins = _adapted(learner, support)(query.x), [copy.deepcopy(learner)]
     if "<locals>" not in type(learner).__qualname__:  # pickle finds classes by name.
         twins.append(pickle.loads(pickle.dumps(learner)))
     for weight in learner.parameters():  # A copy must not lean on its original.
         weight.data.zero_()
-    return all(_close(twin(support)(query.x), expected) for twin in twins)
+    return all(_close(_adapted(twin, support)(query.x), expected) for twin in twins)
 
 
 Check = Callable[[Learner, Examples, Examples], bool]
 CHECKS: dict[str, Check] = {
     check.__name__: check
-    for check in (settings, shape, state, gradient, tasks, queries, order, padding, no_grad, weights, copies)
+    for check in (settings, shape, state, gradient, tasks, queries, order, padding, steps, no_grad, weights, copies)
 }
 
 
@@ -160,7 +182,7 @@ def check_learner(learner: type[Learner] | Learner | str, *, skip: Collection[st
         raise UserError(f"{method.__name__}.kinds names nothing to check. Give any of: {listed(set(KINDS.values()))}.")
     for problem in problems:
         for name in CHECKS:
-            if name not in skip:
+            if name not in {*skip, *(("order", "padding") if problem == "trials" else ("steps",))}:
                 check_one(name, method, problem, options)
 
 

@@ -1,20 +1,22 @@
 """A small problem of each kind. Its numbers are random, since no check needs anything to be learned."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from mcl.encoders.base import MLP
 from mcl.encoders.convnets import Conv4
 from mcl.learners.base import Learner
+from mcl.online import TrialSpec
 from mcl.protocol import Examples, Kind, Spec
 
 TASKS, WAYS = 3, 3
-Problem = Literal["classes", "maps", "values", "actions"]
-KINDS: dict[Problem, Kind] = {"classes": "classes", "maps": "classes", "values": "values", "actions": "actions"}
+Problem = Literal["maps"] | Kind
+"""A kind, or classes whose features are maps."""
+KINDS: dict[Problem, Kind] = {**{kind: kind for kind in get_args(Kind)}, "maps": "classes"}
 
 
 @dataclass(frozen=True)
@@ -46,15 +48,16 @@ def _policy_gradient(outputs: Tensor, steps: Steps) -> Tensor:
 def spec_of(problem: Problem, shots: int = 2, outputs: int = 1) -> Spec:
     """`outputs` counts only for values."""
     losses: dict[Problem, Any] = {"values": _squared_error, "actions": _policy_gradient}
-    return Spec(
+    spec = Spec(
         kind=KINDS[problem],
         encoder=lambda extra: Conv4(2, 4) if problem == "maps" else MLP([2 + extra, 6], torch.tanh),
         features=(2, 2, 4) if problem == "maps" else (6,),
         outputs=outputs if problem == "values" else WAYS,
         loss=losses.get(problem, _cross_entropy),
-        context=2 + WAYS + 1 + 2 if problem == "actions" else 3,
+        context=2 + WAYS + 1 + 2 if problem in ("actions", "trials") else 3,
         shots=shots,
     )
+    return TrialSpec(**vars(spec), steps=WAYS * shots, clock=1, scaffold=nn.Identity) if problem == "trials" else spec
 
 
 def examples_of(problem: Problem, each: int) -> Examples:
@@ -62,7 +65,7 @@ def examples_of(problem: Problem, each: int) -> Examples:
     x = torch.randn(*size, *((16, 16, 2) if problem == "maps" else (2,)))
     labels = F.one_hot(torch.stack([torch.randperm(WAYS * each) % WAYS for _ in range(TASKS)])).to(x)
     examples = Examples.unpadded(x, torch.randn(*size, 1) if problem == "values" else labels)
-    if problem != "actions":
+    if problem not in ("actions", "trials"):
         return examples
     return Steps(x, labels, examples.mask, torch.randn(size), torch.randn_like(x), torch.randn(size), 0 * labels)
 

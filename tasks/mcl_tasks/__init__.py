@@ -3,6 +3,7 @@
 from mcl_tasks.classification.classifier.model import Classifier
 from mcl_tasks.classification.tasks import Images
 from mcl_tasks.classification.tasksets import TaskSets
+from mcl_tasks.experiments.domain import Domain
 from mcl_tasks.experiments.experiment import load, plan
 from mcl_tasks.regression.regressor import Regressor
 from mcl_tasks.regression.sinusoid import Sinusoid
@@ -14,6 +15,7 @@ from mcl_tasks.reinforcement.tasks import Reinforcement
 __all__ = [
     "Agent",
     "Classifier",
+    "Domain",
     "Images",
     "Policy",
     "Regressor",

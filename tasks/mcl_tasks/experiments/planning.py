@@ -63,7 +63,6 @@ def _preset(domain: Domain, preset: str, classes: dict[str, type], chosen: Setti
         try:
             takers = _takers(name, meant)
         except UserError as error:
-            continue  # STRICT
             raise UserError(f"The preset '{preset}' is at fault: {error}") from None
         for part in takers:
             if not _redeclared(classes[part], name.rpartition(".")[2]):
