@@ -122,10 +122,8 @@ def test_several_runs_are_compared_task_by_task(cli):
 def test_a_sweep_pools_seeds_and_goes_on_where_it_stopped(cli, monkeypatch):
     fixed = "sweep regress --out sweep --json --set " + BRIEF.replace("--steps ", "steps=")
     cli(fixed, "--over beta=0 --over seed=0,1")
-    done, carry_out = [], Experiment.run
-    monkeypatch.setattr(
-        Experiment, "run", lambda self, out, *a, **k: done.append(out.name) or carry_out(self, out, *a, **k)
-    )
+    done, run = [], Experiment.run
+    monkeypatch.setattr(Experiment, "run", lambda self, out, *a, **k: done.append(out.name) or run(self, out, *a, **k))
     rows = cli(fixed, "--over beta=0,0.5 --over seed=0,1").json
     assert done == ["beta=0.5,seed=0", "beta=0.5,seed=1"]
     assert [row["run"] for row in rows] == ["beta=0", "beta=0.5"]

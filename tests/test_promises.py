@@ -1,10 +1,11 @@
 """What later releases must keep: the public names, the flags, and the files that users have stored."""
 
-import ast
 import inspect
 import json
-import sys
+import shutil
+from itertools import product
 from pathlib import Path
+from pkgutil import resolve_name
 
 import numpy as np
 import pytest
@@ -15,13 +16,22 @@ import mcl
 import mcl_cli
 import mcl_envs
 import mcl_tasks
+from mcl.results import same_tasks
 from mcl.settings import setting_names
 from mcl_tasks import Classifier, Regressor
-from mcl_tasks.experiments.experiment import DOMAINS
+from mcl_tasks.experiments.planning import divide
+from mcl_tasks.experiments.registry import DOMAINS
 
 FIXTURES = Path(__file__).parent / "fixtures"
 STORED = FIXTURES / "format-1"
 RELEASED = FIXTURES / "release-1"
+CALLS = json.loads((FIXTURES / "calls-1.json").read_text())
+# Settings that presets branch on.
+CHOICES = {
+    "reinforcement": [{"online": True}, {"env": "other"}],
+    "images": [{"dataset": "omniglot"}, {"dataset": "cub"}, {"backbone": "resnet12"}],
+    "pretraining": [{"dataset": "omniglot"}],
+}
 
 
 def surface():
@@ -57,6 +67,34 @@ def test_every_released_name_argument_and_flag_remains():
     assert [(name, each) for name in released for each in released[name] if each not in now[name]] == []
 
 
+@pytest.mark.parametrize("name", CALLS["calls"])
+def test_released_calls_keep_their_order_and_defaults(name):
+    """A default may become None, where it is then worked out to what it was."""
+    released, now = CALLS["calls"][name], dict(inspect.signature(resolve_name(name)).parameters)
+    now.pop("self", None)
+    positional = [each.name for each in now.values() if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    assert positional[: len(released["positional"])] == released["positional"]
+    worked_out = {"pooling", "rollouts", "discount", "smoothing"}
+    for parameter, default in released["defaults"].items():
+        assert now[parameter].default == default or (parameter in worked_out and now[parameter].default is None)
+    required = {each.name for each in now.values() if each.default is each.empty}
+    assert not required & {*released["optional"]}
+    assert {each for each in required if now[each].kind == now[each].KEYWORD_ONLY} <= {
+        "kind",
+        "encoder",
+        "features",
+        "outputs",
+        "loss",
+    }
+    assert required & {*positional} <= {*released["positional"]}
+
+
+def test_defaults_that_are_worked_out_come_to_what_they_were():
+    tasks = mcl_tasks.Reinforcement()
+    for built in (tasks, mcl.MCL(tasks.spec), mcl.Concat(tasks.spec)):
+        assert built.settings.items() >= CALLS["resolved"][type(built).__name__].items()
+
+
 def test_every_released_domain_keeps_its_methods_presets_and_settings():
     for name, released in json.loads((RELEASED / "domains.json").read_text()).items():
         domain = DOMAINS[name]
@@ -77,7 +115,11 @@ def test_stored_ppo_files_act_as_they_did(name):
 def test_stored_runs_give_their_results_again(name, cli):
     stored = json.loads((STORED / name / "results.json").read_text())
     table = ["--table", STORED / "lines.csv"] if name == "table" else []
-    assert cli("evaluate --json", STORED / name, *table).json["mean"] == pytest.approx(stored["mean"], rel=0.01)
+    again = cli("evaluate --json", STORED / name, *table).json
+    assert again["mean"] == pytest.approx(stored["mean"], rel=0.01)
+    assert same_tasks(stored | again, stored)
+    assert again.keys() >= stored.keys() - {"values", "distinct"}
+    assert again["beside"].keys() >= stored["beside"].keys()
     cli("report --out report.html", STORED / name)
 
 
@@ -91,22 +133,23 @@ def test_stored_models_predict_as_they_did():
     np.testing.assert_allclose([rows.prediction, rows.low, rows.high], expected["rows"], rtol=1e-4)
 
 
-@pytest.mark.parametrize(
-    ("package", "forbidden"),
-    [
-        (mcl, {"mcl_tasks", "mcl_envs", "mcl_cli", "gymnasium"}),
-        (mcl_tasks, {"mcl_cli"}),
-        (mcl_envs, None),
-    ],
-)
-def test_imports_run_one_way(package, forbidden):
-    imported = set()
-    for path in Path(package.__file__).parent.rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                modules = [node.module] if isinstance(node, ast.ImportFrom) else [each.name for each in node.names]
-                imported |= {module.partition(".")[0] for module in modules}
-    if forbidden:
-        assert not imported & forbidden
-    else:
-        assert imported - sys.stdlib_module_names == {"gymnasium", "numpy", "mcl_envs"}
+def test_stored_kinds_keep_their_attributes():
+    tasks, classifier = mcl_tasks.Sinusoid(), Classifier.load(STORED / "classifier")
+    regressor = Regressor.load(STORED / "regressor")
+    now = {"Classifier": classifier, "review": classifier.review_, "Regressor": regressor, "Spec": tasks.spec}
+    now |= {"rows": regressor.predict({"t": [1]}), "Score": mcl.evaluate(mcl.MCL(tasks.spec), tasks, 2)}
+    released = CALLS["attributes"]
+    assert [(kind, name) for kind in released for name in released[kind] if not hasattr(now[kind], name)] == []
+
+
+def test_a_run_that_release_1_left_unfinished_goes_on_to_its_result(cli):
+    shutil.copytree(FIXTURES / "unfinished-1", "run")
+    assert cli("resume run --json").json["mean"] == pytest.approx(4.433904658, rel=1e-5)
+
+
+@pytest.mark.parametrize("name", DOMAINS)
+def test_every_preset_fits_every_method(name):
+    domain = DOMAINS[name]
+    choices = [{}, *CHOICES.get(name, [])]
+    for method, preset, chosen in product(domain.methods, domain.presets, choices):
+        assert divide(domain, {"method": method, "preset": preset, **chosen})[0] is domain.methods[method]

@@ -110,9 +110,6 @@ class Experiment:
                         run.folder.parent.rmdir()
         return distributed.from_first(lambda: run.results)
 
-    def carry_out(self, out: Path | None, device: str = "auto", *, resume: bool = False) -> Results:
-        return self.run(out, device=device, resume=resume)
-
     def test(self, episodes: int | None = None, seed: int = 0) -> Score:
         return final_test(self.learner, self.tasks, self.recipe, episodes, seed)
 

@@ -1,1 +1,0 @@
-from mcl.results import figure as figure

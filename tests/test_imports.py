@@ -1,0 +1,87 @@
+"""The rooms of docs/architecture.md: who may import whom."""
+
+import ast
+import re
+import sys
+import tomllib
+from graphlib import TopologicalSorter
+from importlib.metadata import packages_distributions
+
+import pytest
+
+from manual import ROOT
+
+SOURCES = {
+    ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__"): path
+    for root in (ROOT, ROOT / "envs", ROOT / "tasks", ROOT / "cli")
+    for path in root.glob("mcl*/**/*.py")
+}
+
+
+def imported_by(path):
+    """Imports inside functions and for type checkers count too."""
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (each.name for each in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{path} has a relative import"
+            names = (f"{node.module}.{each.name}" for each in node.names)
+            yield from (name if name in SOURCES else node.module for name in names)
+
+
+IMPORTS = {module: set(imported_by(path)) for module, path in SOURCES.items()}
+DOMAINS = ["mcl_tasks.classification", "mcl_tasks.regression", "mcl_tasks.reinforcement"]
+ABOVE_DOMAINS = [f"mcl_tasks.experiments.{name}" for name in ("experiment", "registry", "sweep", "comparing")]
+FORBIDDEN = {
+    "mcl": ["mcl_tasks", "mcl_envs", "mcl_cli", "gymnasium", "matplotlib"],
+    "mcl.encoders": ["mcl.learners", "mcl.protocol", "mcl.tasks"],
+    "mcl.learners": ["mcl.tasks", "mcl.engine", "mcl.runs", "mcl.files"],
+    "mcl_envs": ["mcl", "mcl_tasks", "mcl_cli", "torch"],
+    "mcl_tasks": ["mcl_cli", "typer"],
+    "mcl_tasks.inputs": [*DOMAINS, "mcl_tasks.experiments", "mcl_tasks.models", "mcl.learners", "mcl.tasks"],
+    **{domain: [*ABOVE_DOMAINS, *(other for other in DOMAINS if other != domain)] for domain in DOMAINS},
+}
+
+
+def within(module, room):
+    return f"{module}.".startswith(f"{room}.")
+
+
+@pytest.mark.parametrize("room", FORBIDDEN)
+def test_a_room_knows_nothing_of_the_next(room):
+    edges = [(module, other) for module in IMPORTS if within(module, room) for other in IMPORTS[module]]
+    assert edges
+    assert [edge for edge in edges if any(within(edge[1], each) for each in FORBIDDEN[room])] == []
+
+
+def test_inputs_know_no_episode_and_no_method():
+    trees = [ast.parse(path.read_text("utf-8")) for name, path in SOURCES.items() if within(name, "mcl_tasks.inputs")]
+    names = {node.name for tree in trees for node in ast.walk(tree) if isinstance(node, ast.alias)}
+    assert "UserError" in names
+    assert not names & {"Examples", "Given", "Tasks", "Learner", "HeadLearner", "METHODS"}
+
+
+def test_there_is_no_circle():
+    assert IMPORTS["mcl.engine"] >= {"mcl.runs", "mcl.distributed"}
+    TopologicalSorter(IMPORTS).prepare()  # It raises on a circle, and names it.
+
+
+def test_every_import_is_declared_and_every_requirement_is_used():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+
+    def names(requirements):
+        return {re.match(r"[\w-]+", each)[0].lower().replace("_", "-") for each in requirements}
+
+    required = names(project["dependencies"])
+    declared = required.union(*(names(project["optional-dependencies"][extra]) for extra in ("onnx", "analysis")))
+    packages = {other.partition(".")[0] for each in IMPORTS.values() for other in each}
+    homes = packages_distributions() | {"pydantic_core": ["pydantic"]}  # pydantic pins its own core.
+    used = {name: names(homes.get(name, [name])) for name in packages - sys.stdlib_module_names - SOURCES.keys()}
+    assert [name for name, distributions in used.items() if not distributions & declared] == []
+    assert required - set().union(*used.values()) == set()
+
+
+def test_the_library_never_prints():
+    library = {path: ast.parse(path.read_text("utf-8")) for name, path in SOURCES.items() if "mcl_cli" not in name}
+    calls = [(path, node) for path, tree in library.items() for node in ast.walk(tree) if isinstance(node, ast.Call)]
+    assert {path.name for path, call in calls if ast.unparse(call.func).endswith("print")} == {"progress.py"}
