@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import stdtrit
 
 from mcl.errors import UserError, listed
 
@@ -49,7 +50,7 @@ class Score:
         values = self._independent
         if len(values) < 2:
             return float("nan")
-        return float(_student_975(len(values) - 1) * values.std(ddof=1) / len(values) ** 0.5)
+        return float(stdtrit(len(values) - 1, 0.975) * values.std(ddof=1) / len(values) ** 0.5)
 
     def __sub__(self, other: "Score") -> "Score":
         unlike = differences(self.tested_on, other.tested_on) if self.tested_on and other.tested_on else []
@@ -64,13 +65,6 @@ class Score:
 
     def __repr__(self) -> str:
         return f"{self.metric} {self.mean:.4g} ± {float(f'{self.ci95:.2g}'):g} (95% interval, {self.episodes} episodes)"
-
-
-def _student_975(freedom: int) -> float:
-    """The 97.5% point of Student's t. With t = sqrt(freedom) tan(a), the density of a is cos(a)^(freedom-1)."""
-    edges = np.linspace(0, min(np.pi / 2, 10 / freedom**0.5), 20_001)
-    mass = np.cumsum(np.cos((edges[1:] + edges[:-1]) / 2) ** (freedom - 1))
-    return float(freedom**0.5 * np.tan(np.interp(0.95 * mass[-1], mass, edges[1:])))
 
 
 def differences(one: dict[str, Any], other: dict[str, Any]) -> list[str]:

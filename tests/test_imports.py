@@ -84,4 +84,4 @@ def test_every_import_is_declared_and_every_requirement_is_used():
 def test_the_library_never_prints():
     library = {path: ast.parse(path.read_text("utf-8")) for name, path in SOURCES.items() if "mcl_cli" not in name}
     calls = [(path, node) for path, tree in library.items() for node in ast.walk(tree) if isinstance(node, ast.Call)]
-    assert {path.name for path, call in calls if ast.unparse(call.func).endswith("print")} == {"progress.py"}
+    assert {path.name for path, call in calls if ast.unparse(call.func).split(".")[-1] == "print"} == {"progress.py"}

@@ -28,7 +28,7 @@ RELEASED = FIXTURES / "release-1"
 CALLS = json.loads((FIXTURES / "calls-1.json").read_text())
 # Settings that presets branch on.
 CHOICES = {
-    "reinforcement": [{"online": True}, {"env": "other"}],
+    "reinforcement": [{"online": True, "preset": "quick"}, {"env": "other"}],
     "images": [{"dataset": "omniglot"}, {"dataset": "cub"}, {"backbone": "resnet12"}],
     "pretraining": [{"dataset": "omniglot"}],
 }
@@ -77,16 +77,8 @@ def test_released_calls_keep_their_order_and_defaults(name):
     worked_out = {"pooling", "rollouts", "discount", "smoothing"}
     for parameter, default in released["defaults"].items():
         assert now[parameter].default == default or (parameter in worked_out and now[parameter].default is None)
-    required = {each.name for each in now.values() if each.default is each.empty}
-    assert not required & {*released["optional"]}
-    assert {each for each in required if now[each].kind == now[each].KEYWORD_ONLY} <= {
-        "kind",
-        "encoder",
-        "features",
-        "outputs",
-        "loss",
-    }
-    assert required & {*positional} <= {*released["positional"]}
+    required = {each.name for each in now.values() if each.default is each.empty and each.kind != each.VAR_KEYWORD}
+    assert required <= {*released["required"]}
 
 
 def test_defaults_that_are_worked_out_come_to_what_they_were():
