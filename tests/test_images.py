@@ -15,7 +15,8 @@ from mcl_tasks import Images, TaskSets, load
 from mcl_tasks.classification.datasets.catalogue import DATA_SETS
 from mcl_tasks.classification.episodes import draw_rows
 from mcl_tasks.classification.pretraining import Pretraining, augment
-from mcl_tasks.experiments.experiment import DOMAINS, Experiment
+from mcl_tasks.experiments.experiment import Experiment
+from mcl_tasks.experiments.registry import DOMAINS
 from mcl_tasks.inputs.images.preprocessing import Preprocessing
 
 TINY = {"backbone": "conv4-small", "ways": 3, "queries": 3, "preprocessing": Preprocessing(16)}
