@@ -1,4 +1,4 @@
-"""The peers import torchvision for data sets that no race uses. Importing this lets them do without it."""
+"""The peers import torchvision for data sets and networks that no race uses. Importing this lets them do without it."""
 
 import sys
 from importlib.machinery import ModuleSpec
@@ -7,5 +7,5 @@ from unittest.mock import MagicMock
 
 if not find_spec("torchvision"):
     sys.modules["learn2learn.vision"] = MagicMock()
-    for name in ("torchvision", "torchvision.datasets"):
+    for name in ("torchvision", "torchvision.datasets", "torchvision.models", "torchvision.models.resnet"):
         sys.modules[name] = MagicMock(__spec__=ModuleSpec(name, None))
