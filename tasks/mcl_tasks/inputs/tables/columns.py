@@ -83,6 +83,15 @@ def labels(sheet: Sheet, name: str, known: Collection[str] = ()) -> list[str]:
     return [spellings[text] for text in sheet.text(name)]
 
 
+def _looks_measured(counts: Counter[str], words: list[str]) -> bool:
+    """Whether a column with these words holds quantities or dates all the same, and not names."""
+    numbers = counts.keys() - words
+    marks_among_numbers = len(numbers) >= len(words) or any(re.search(r"\d[.,]\d", text) for text in numbers)
+    led_by_digits = sum(count for text, count in counts.items() if re.match(r"\W*\d|[\w.]+ \d+,? \d{4}", text))
+    partial_dates = any(map(names_a_month, words)) and all(re.search(r"\d", text) for text in words)
+    return marks_among_numbers or partial_dates or 2 * led_by_digits > counts.total()
+
+
 def is_categorical(sheet: Sheet, name: str, declared: Collection[str]) -> bool:
     """Words are categories. Numbers with units, or among marks such as <LOD, would be misread so, and are refused."""
     if name in declared:
@@ -93,16 +102,8 @@ def is_categorical(sheet: Sheet, name: str, declared: Collection[str]) -> bool:
         return not counts and any(_key(text) not in NO_CATEGORY for text in sheet.text(name))
     if share_of_dates(sheet, name, None) >= 0.5:
         return False
-    numeric = [text for text in counts if re.match(r"\W*\d|[\w.]+ \d+,? \d{4}", text)]
-    fractions = any(re.search(r"\d[.,]\d", text) for text in counts.keys() - words)
-    months = any(map(names_a_month, words)) and all(re.search(r"\d", text) for text in words)
     odd = _cite(sheet, name, words[0])
-    if (
-        fractions
-        or months
-        or 2 * len(words) <= len(counts)
-        or 2 * sum(counts[text] for text in numeric) > counts.total()
-    ):
+    if _looks_measured(counts, words):
         raise UserError(
             f"{odd} is not a number or a whole date. Correct it, remove units or empty it; "
             f"or, if these are categories, add --categorical {name}."
