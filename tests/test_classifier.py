@@ -13,10 +13,11 @@ import pytest
 import torch
 from PIL import Image
 
-from mcl import MLP, Cosine, Examples, Spec, UserError, files
+from mcl import UserError, files
 from mcl_tasks import Classifier
-from mcl_tasks.classification.classifier.review import _best_temperature, review
-from mcl_tasks.inputs.images.reading import Preprocessing, read_image
+from mcl_tasks.classification.classifier.review import best_temperature
+from mcl_tasks.inputs.images.preprocessing import Preprocessing
+from mcl_tasks.inputs.images.reading import read_image
 
 NAMES = {"007": 5, "=café $x$ <b>": 6, "two words": 1}
 
@@ -75,32 +76,25 @@ def test_scikit_learns_habits_with_any_kind_of_picture(photos, tiny_vit):
     assert model.classes_.tolist() == [2, 10]
 
 
-def test_leave_one_out_equals_refitting(photos, tiny_vit):
-    paths, labels = sorted(photos({"a": 8, "b": 8}).rglob("*.png")), [*"aaaaaaab", *"bbbbbbbb"]
-    refits = [
-        Classifier(tiny_vit, threshold=0)
-        .fit(paths[:n] + paths[n + 1 :], labels[:n] + labels[n + 1 :])
-        .predict([path])[0]
-        for n, path in enumerate(paths)
-    ]
-    assert Classifier(tiny_vit).fit(paths, labels).review_.accuracy == np.mean(np.array(refits) == labels) < 1
+def test_leave_one_out_equals_refitting():
+    rng = np.random.default_rng(0)
+    y = np.arange(30) % 3
+    X = np.eye(3, 8)[y] + 0.45 * rng.normal(size=(30, 8))
+    refits = [Classifier("features").fit(np.delete(X, n, 0), np.delete(y, n)).predict(X[[n]])[0] for n in range(30)]
+    assert Classifier("features").fit(X, y).review_.accuracy == np.mean(refits == y) < 1
 
 
 def test_a_wrong_label_is_pointed_out():
-    torch.manual_seed(0)
-    truth = torch.arange(3).repeat(8)
-    features, labels = torch.eye(3, 8)[truth] + 0.05 * torch.randn(24, 8), torch.cat([truth[1:2], truth[1:]])
-    learner = Cosine(Spec(kind="classes", encoder=lambda extra: MLP([8]), features=(8,), outputs=3, loss=None))
-    support = Examples.unpadded(features[None], torch.eye(3)[labels][None])
-    with torch.no_grad():
-        found = review(learner, support, [*"abc"], [f"{index}.png" for index in range(24)])
-    assert (found.confused, found.suspects) == ((("b", "a", 1),), (("0.png", "b", "a"),))
+    truth = np.arange(24) % 3
+    X = np.eye(3, 8)[truth] + 0.05 * np.random.default_rng(0).normal(size=(24, 8))
+    found = Classifier("features").fit(X, ["b", *np.array([*"abc"])[truth[1:]]]).review_
+    assert (found.confused, found.suspects) == ((("b", "a", 1),), (("X[0]", "b", "a"),))
 
 
 def test_calibration_recovers_a_known_temperature():
     torch.manual_seed(0)
     logits = 2 * torch.randn(5000, 4)
-    assert _best_temperature(3 * logits, logits.softmax(1).multinomial(1)[:, 0]) == pytest.approx(3, rel=0.08)
+    assert best_temperature(3 * logits, logits.softmax(1).multinomial(1)[:, 0]) == pytest.approx(3, rel=0.08)
 
 
 def test_prediction_streams(model):
@@ -134,7 +128,7 @@ def test_onnx_gives_the_same_scores(source, model, cli):
 def test_damaged_and_newer_models_are_named(model, cli):
     model.save("model")
     tensors, notes = files.read_tensors(Path("model"))
-    files.write_tensors(Path("newer"), tensors, notes | {"format": 2})
+    files.write_tensors(Path("newer"), tensors, notes | {"format": 3})
     whole = Path("model").read_bytes()
     Path("cut").write_bytes(whole[:-9])
     Path("edited").write_bytes(whole.replace(b"two words", b"two birds"))

@@ -1,123 +1,160 @@
-"""The commands that make, use and export a saved predictor."""
+"""The commands that make, use, correct and export a saved predictor."""
 
-from collections.abc import Iterator
+import sys
+from contextlib import redirect_stdout
 from dataclasses import asdict
-from math import isnan
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Exit, Option
+from typer import Argument, BadParameter, Exit, Option
 
 from mcl_cli import options as o
 from mcl_cli.output import emit, working
-from mcl_cli.records import emit_records
+from mcl_cli.records import Record, emit_records
 
 if TYPE_CHECKING:
-    from mcl_tasks import Classifier, Regressor
+    from mcl_tasks import Classifier
 
 Model = Annotated[Path, Argument(help="What 'mcl adapt' saved.", show_default=False)]
+Inputs = Annotated[list[Path], Argument(metavar="INPUT...", help="Photos, folders of photos, or tables.")]
+Backbone = Annotated[str | None, Option(help="Another hub model or model folder, for photos or texts.")]
+Text = Annotated[str | None, Option(metavar="COLUMN", help="The table's column of texts.")]
+Paths = Annotated[str | None, Option("--path", metavar="COLUMN", help="The table's column of photos' paths.")]
+Html = Annotated[Path | None, Option(help="Write a contact sheet, on which to look over and label the items.")]
+Csv = Annotated[bool, Option("--csv", help="Print CSV.")]
 Threshold = Annotated[
-    float | None, Option(min=0, max=1, help="Photos less familiar than this are unknown. 0 turns that off.")
+    float | None, Option(min=0, max=1, help="Items less familiar than this are unknown. 0 turns that off.")
 ]
 
 
+def suggest(
+    inputs: Inputs,
+    count: Annotated[int, Option(min=1, help="How many to name.")] = 30,
+    start: Annotated[
+        Path | None, Option("--from", exists=True, help="A model whose examples to take account of, or a run.")
+    ] = None,
+    backbone: Backbone = None,
+    text: Text = None,
+    path: Paths = None,
+    sheet: o.Sheet = None,
+    html: Html = None,
+    method: o.OwnMethod = None,
+    device: o.Device = "auto",
+    as_csv: Annotated[bool, Option("--csv", help="Print CSV, with an empty column for the labels.")] = False,
+    as_json: o.Json = False,
+) -> None:
+    """Name the photos or texts that are most worth labelling."""
+    with working():
+        from mcl_tasks.opening import as_classifier, starting_model
+
+        model = as_classifier(starting_model(start, backbone, text, device, method), start)
+        records = model.suggestions(inputs, count, column=text or path, sheet=sheet)
+        if html:
+            model.write_contact_sheet(html, suggestions=records)
+    if as_json or as_csv:
+        emit_records(records if as_json else (each | {"label": ""} for each in records), "json" if as_json else "csv")
+    else:
+        emit(None, [each.get("path") or _row(each) for each in records], False)
+
+
+def _row(record: Record) -> str:
+    return f"line {record['line']}: {' '.join(' '.join(record['inputs'].values()).split())}"
+
+
 def adapt(
-    examples: Annotated[Path, Argument(exists=True, help="A folder of class folders, or a table of a few rows.")],
+    examples: Annotated[
+        Path, Argument(exists=True, help="A folder of class folders, or a table of photos' paths, texts or rows.")
+    ],
     out: Annotated[Path, Option(help="The model file to write.")],
     start: Annotated[
         Path | None, Option("--from", exists=True, help="A run to use, or a model to add these examples to.")
     ] = None,
-    backbone: Annotated[str | None, Option(help="Another hub model or model folder, for photos.")] = None,
+    backbone: Backbone = None,
+    text: Text = None,
+    path: Paths = None,
+    label: Annotated[str | None, Option(metavar="COLUMN", help="The table's column of labels.")] = None,
+    labels: Annotated[Path | None, Option(help="A table that labels the photos in the folder EXAMPLES.")] = None,
+    sheet: o.Sheet = None,
     decimal: o.Decimal = None,
+    dates: o.Dates = None,
+    html: Html = None,
+    method: o.OwnMethod = None,
     device: o.Device = "auto",
     as_json: o.Json = False,
 ) -> None:
-    """Turn a few labelled photos or rows into a saved predictor."""
+    """Turn a few labelled photos, texts or rows into a saved predictor."""
     with working():
-        from mcl import UserError
-        from mcl_tasks import Classifier, Regressor
-        from mcl_tasks.models import check_free
+        import mcl_tasks
 
-        in_place = bool(start and out.is_file() and out.samefile(start))
-        if not in_place:
-            check_free(out)
-        if backbone and (start or not examples.is_dir()):
-            raise UserError("--backbone is for photos, and --from brings its own. Give one of the two.")
-        model: Classifier | Regressor
-        if examples.is_dir():
-            if start:
-                model = (Classifier.from_run if start.is_dir() else Classifier.load)(start, device=device)
-            else:
-                model = Classifier(**o.given(backbone=backbone), device=device)
-            value, lines = _about_classifier(model.add_folder(examples))
-        elif start:
-            model = (Regressor.from_run if start.is_dir() else Regressor.load)(start)
-            counts = model.partial_fit(examples, decimal=decimal).counts_
-            value, lines = {"series": counts}, [f"Adapted to {sum(counts.values())} rows of {len(counts)} series."]
+        columns = o.given(text=text, path=path, label=label, labels=labels, sheet=sheet, decimal=decimal, dates=dates)
+        model = mcl_tasks.adapt(examples, out, start=start, backbone=backbone, device=device, learner=method, **columns)
+        if isinstance(model, mcl_tasks.Classifier):
+            value, lines = _about_classifier(model, html)
         else:
-            raise UserError("Rows need --from RUN, a run of 'mcl regress --table'. Photos go in a folder per class.")
-        model.save(out, overwrite=in_place)
+            counts = model.counts_
+            value, lines = {"series": counts}, [f"Adapted to {sum(counts.values())} rows of {len(counts)} series."]
     emit(value | {"model": str(out)}, [*lines, f"Model: {out}"], as_json)
 
 
-def _about_classifier(model: "Classifier") -> tuple[dict[str, Any], list[str]]:
+def _about_classifier(model: "Classifier", html: Path | None) -> tuple[dict[str, Any], list[str]]:
+    from mcl.errors import listed
+
+    if html:
+        model.write_contact_sheet(html)
     review, classes = model.review_, model.classes_.tolist()
-    lines = [f"{len(classes)} classes: {', '.join(map(str, classes))}"]
+    lines = [f"{len(classes)} classes: {listed(classes, 50)}"]
     if review.accuracy is None:
         lines.append("No leave-one-out accuracy: no example can be spared.")
     else:
-        lines.append(f"Leave-one-out accuracy: {review.accuracy:.1%} of {review.tested} photos")
+        lines.append(f"Leave-one-out accuracy: {review.accuracy:.1%} of {review.tested} examples")
     lines += [f"  {label} taken for {guess}: {count}" for label, guess, count in review.confused[:5]]
     lines += [f"  Check the label of {name}: it looks like {guess}" for name, _, guess in review.suspects]
     if not review.calibrated:
-        lines.append("Too few photos to calibrate: read the probabilities as a ranking only.")
+        lines.append("Too few examples to calibrate: read the probabilities as a ranking only.")
     return {"classes": classes, **asdict(review)}, lines
 
 
 def predict(
     model: Model,
-    inputs: Annotated[list[Path], Argument(metavar="INPUT...", help="Photos, folders of photos, or tables.")],
+    inputs: Inputs,
     threshold: Threshold = None,
+    text: Text = None,
+    path: Paths = None,
+    sort_into: Annotated[Path | None, Option(help="Copy the photos into one folder per class, in this one.")] = None,
+    html: Html = None,
+    sheet: o.Sheet = None,
     decimal: o.Decimal = None,
+    dates: o.Dates = None,
+    level: Annotated[float | None, Option(help="The share of rows that the interval should hold: 0.9.")] = None,
+    plot: Annotated[Path | None, Option(help="Draw each series with its known rows and its band.")] = None,
+    method: o.OwnMethod = None,
     device: o.Device = "auto",
-    as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
+    as_csv: Csv = False,
     as_json: o.Json = False,
 ) -> None:
-    """Label photos, or predict a table's rows. A failure is reported by name, and the others go on."""
+    """Label photos or texts, or predict a table's rows. A failure is reported by name, and the others go on."""
+    stdout = sys.stdout
     with working():
-        from mcl_tasks import Classifier, Regressor
-        from mcl_tasks.models import read_model
+        from mcl_tasks import Regressor, open_model
+        from mcl_tasks.opening import as_classifier, refuse
 
-        if read_model(model)[1]["kind"] == "regressor":
-            records = _row_records(Regressor.load(model), inputs, decimal)
+        opened = open_model(model, device=device, learner=method)
+        if isinstance(opened, Regressor):
+            refuse("a regressor", text=text, path=path, sort_into=sort_into, html=html)
+            records = _row_records(opened, inputs, decimal)
         else:
-            classifier = Classifier.load(model, device=device)
-            classifier.threshold = classifier.threshold if threshold is None else threshold
-            records = _photo_records(classifier, inputs)
-    if emit_records(records, "json" if as_json else "csv" if as_csv else "text"):
+            classifier = as_classifier(opened, model).set_params(**o.given(threshold=threshold))
+            refuse("a classifier", dates=dates, level=level, plot=plot)
+            records = classifier.records(inputs, column=text or path, sheet=sheet, sort_into=sort_into, html=html)
+        with redirect_stdout(stdout):  # The records are made as they are printed.
+            failures = emit_records(records, "json" if as_json else "csv" if as_csv else "text")
+    if failures:
         raise Exit(1)
 
 
-def _photo_records(model: "Classifier", inputs: list[Path]) -> Iterator[dict[str, Any]]:
-    from mcl import UserError
-    from mcl.progress import console
-    from mcl_tasks.inputs.images.reading import image_files
+def _row_records(model: Any, inputs: list[Path], decimal: Any) -> Any:
+    from math import isnan
 
-    for path in inputs:
-        if path.is_dir() and not next(image_files(path), None):
-            raise UserError(f"{path} holds no photos. Check the path.")
-    if not model.review_.calibrated:
-        console.print("This model had too few photos to calibrate: read the probabilities as a ranking only.")
-    failed = dict.fromkeys(("label", "best", "probability", "familiarity"))
-    return (
-        {"path": str(path)} | (failed | {"error": str(verdict)} if isinstance(verdict, UserError) else asdict(verdict))
-        for path, verdict in model.stream(
-            file for path in inputs for file in (image_files(path) if path.is_dir() else [path])
-        )
-    )
-
-
-def _row_records(model: "Regressor", inputs: list[Path], decimal: Any) -> Iterator[dict[str, Any]]:
     from mcl import UserError
 
     failed = dict.fromkeys(("prediction", "low", "high"))
@@ -135,13 +172,61 @@ def _row_records(model: "Regressor", inputs: list[Path], decimal: Any) -> Iterat
                 yield record | {name: float(getattr(result, name)[index]) for name in failed}
 
 
-def export(model: Model, out: Annotated[Path, Option(help="The .onnx file to write.")]) -> None:
-    """Write a photo classifier as ONNX, for use without this package."""
+def edit(
+    model: Model,
+    relabel: Annotated[list[str] | None, Option(metavar="EXAMPLE=CLASS", help="Give an example another label.")] = None,
+    remove: Annotated[list[str] | None, Option(metavar="EXAMPLE", help="Forget an example.")] = None,
+    rename: Annotated[list[str] | None, Option(metavar="OLD=NEW", help="Rename a class, or merge two.")] = None,
+    drop: Annotated[list[str] | None, Option(metavar="CLASS", help="Forget a class and its examples.")] = None,
+    out: Annotated[Path | None, Option(help="Write a new model file, and leave this one.")] = None,
+    html: Html = None,
+    method: o.OwnMethod = None,
+    as_json: o.Json = False,
+) -> None:
+    """Correct a classifier's examples and classes, or list them. An EXAMPLE is a name, a path, a text or a number.
+
+    Each flag can repeat. Changes are made in the order of the flags below, and either all are saved or none.
+    """
     with working():
+        from mcl.files import locked
         from mcl_tasks import Classifier
 
-        Classifier.load(model, device="cpu").export(out)
-    print(f"Wrote {out}")
+        with locked(out or model):
+            classifier = Classifier.load(model, learner=method)
+            if changed := relabel or remove or rename or drop or out:
+                classifier.relabel(_pairs(relabel)).remove(*remove or ()).rename(_pairs(rename)).drop(*drop or ())
+                classifier.save(out or model, overwrite=not out or out.resolve() == model.resolve())
+        value, lines = _about_classifier(classifier, html)
+    if changed:
+        emit(value | {"model": str(out or model)}, [*lines, f"Model: {out or model}"], as_json)
+    else:
+        listing = [f"{at:>5}  {each.label!s:<24} {each.name}" for at, each in enumerate(classifier.examples_)]
+        emit(value | {"examples": [*map(asdict, classifier.examples_)]}, [*listing, *lines], as_json)
 
 
-COMMANDS = (adapt, predict, export)
+def _pairs(texts: list[str] | None) -> dict[str, str]:
+    pairs = [text.rpartition("=") for text in texts or ()]
+    for pair in pairs:
+        if not all(pair):
+            raise BadParameter(f"expected a name, an equals sign and a class, but got '{''.join(pair)}'.")
+    return {old: new for old, _, new in pairs}
+
+
+def export(
+    model: Annotated[Path, Argument(help="A classifier, an agent or an online run.", show_default=False)],
+    out: Annotated[Path, Option(help="The .onnx file to write.")],
+    method: o.OwnMethod = None,
+) -> None:
+    """Write a classifier or an agent as ONNX, for use without this package."""
+    with working():
+        from mcl import UserError
+        from mcl_tasks import Agent, Classifier, open_model
+
+        opened = open_model(model, device="cpu", learner=method)
+        if not isinstance(opened, Classifier | Agent):
+            raise UserError(f"{model} holds a {type(opened).__name__}, but only a classifier or an agent exports.")
+        opened.export(out)
+    emit(None, [f"Wrote {out}"], False)
+
+
+COMMANDS = (suggest, adapt, predict, edit, export)

@@ -5,6 +5,7 @@ from mcl_tasks.classification.tasks import Images
 from mcl_tasks.classification.tasksets import TaskSets
 from mcl_tasks.experiments.domain import Domain
 from mcl_tasks.experiments.experiment import load, plan
+from mcl_tasks.opening import adapt, open_model
 from mcl_tasks.regression.regressor import Regressor
 from mcl_tasks.regression.sinusoid import Sinusoid
 from mcl_tasks.regression.table import Table
@@ -23,6 +24,8 @@ __all__ = [
     "Sinusoid",
     "Table",
     "TaskSets",
+    "adapt",
     "load",
+    "open_model",
     "plan",
 ]

@@ -1,73 +1,88 @@
-"""From a few labelled photos to labels for new ones."""
+"""From a few labelled photos, texts or vectors to labels for new ones."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
+import logging
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
-import torch
-import torch.nn.functional as F
 from numpy.typing import NDArray
-from PIL.Image import Image
-from torch import Tensor
+from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.metrics import accuracy_score
 
-from mcl import Examples, UserError
+from mcl import UserError
+from mcl.errors import check_size, listed, quoted
 from mcl.files import under
-from mcl.progress import console, progress
 from mcl.runs import Run
-from mcl_tasks.classification.classifier.embedder import Embedder
-from mcl_tasks.classification.classifier.export import Judge, export
-from mcl_tasks.classification.classifier.review import Review, familiarity, review
-from mcl_tasks.classification.datasets.layouts import labelled_files
+from mcl_tasks.classification.classifier.assembly import Assembly
+from mcl_tasks.classification.classifier.contact_sheet import LeastCertain, write_contact_sheet
+from mcl_tasks.classification.classifier.knowledge import (
+    Example,
+    Knowledge,
+    Label,
+    as_label,
+    check_labels,
+    learn,
+    stacked,
+)
+from mcl_tasks.classification.classifier.piles import Entry, Record, read_class_folders, read_pile, read_table, readable
+from mcl_tasks.classification.classifier.review import Review
+from mcl_tasks.classification.classifier.sorting import sorted_into, to_sort
+from mcl_tasks.classification.classifier.suggestion import MOST_SUGGESTED, suggest
+from mcl_tasks.exporting import write_onnx
+from mcl_tasks.inputs.base import BlankError, Embedded, Input, one_column
+from mcl_tasks.inputs.embedding import embed
 from mcl_tasks.inputs.images.hub import DEFAULT_BACKBONE
-from mcl_tasks.inputs.images.reading import Picture, visible
 from mcl_tasks.models import read_model, write_model
 
-Label = str | int
+Result = TypeVar("Result")
+
+logger = logging.getLogger(__name__)
+
+
+class NoExamplesError(UserError, NotFittedError):  # type: ignore[misc]
+    pass
 
 
 @dataclass(frozen=True)
 class Verdict:
     label: Label | None
-    """The top class, or None for a picture unlike every class."""
+    """The top class, or None for an item unlike every class."""
     best: Label
     probability: float
     familiarity: float
     probabilities: dict[Label, float]
 
 
-@dataclass(frozen=True)
-class Example:
-    name: str
-    label: Label
-    digest: str
+class Classifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """A scikit-learn estimator that keeps its examples' features, so that it can be added to and corrected later.
 
-
-class Classifier:
-    """Keeps its examples' features, so it needs no photo again and can take more at any time.
-
-    Pictures are paths, PIL images or arrays [height, width, channels]. A picture whose familiarity (its
-    highest cosine to a class mean) is below `threshold` is unknown: None finds a threshold, 0 turns it off.
+    The backbone decides what it takes. It is a hub model, a model folder or a run; "photos" or "texts" for the usual
+    one; or "features" for plain vectors. An item whose familiarity is below `threshold` is unknown: None finds a
+    threshold, and 0 turns that off. `mixed_precision` allows bf16 where it is faster and the features stay the same.
     """
+
+    _known: Knowledge | None = None
+    _columns: Mapping[str, str] = {}
 
     def __init__(
         self,
-        backbone: str | Path | Embedder = DEFAULT_BACKBONE,
+        backbone: str | Path | Assembly = DEFAULT_BACKBONE,
         *,
         threshold: float | None = None,
         device: str = "auto",
+        mixed_precision: bool = True,
     ) -> None:
-        self._embedder = backbone if isinstance(backbone, Embedder) else Embedder.of_backbone(backbone, device)
-        self.threshold = threshold
-        self.review_ = Review()
-        self._features = torch.empty(0)
-        self._examples: list[Example] = []
+        self.backbone, self.threshold, self.device, self.mixed_precision = backbone, threshold, device, mixed_precision
+
+    # Opening and saving
 
     @classmethod
-    def from_run(cls, run: str | Path, *, device: str = "auto") -> Self:
-        """A classifier with no examples yet, which uses a run's backbone and method."""
-        return cls(Embedder.of_run(Run(run), device))
+    def from_run(cls, run: str | Path, *, device: str = "auto", learner: Any = None) -> Self:
+        """A classifier with no examples yet, which uses a run's backbone and method. `learner` is a method of yours."""
+        return cls(Assembly.of_run(Run(run), device, learner), device=device)
 
     @classmethod
     def from_folder(cls, folder: str | Path) -> Self:
@@ -75,145 +90,278 @@ class Classifier:
         return cls().add_folder(folder)
 
     @classmethod
-    def load(cls, path: str | Path, *, device: str = "auto") -> Self:
+    def load(cls, path: str | Path, *, device: str = "auto", learner: Any = None) -> Self:
         tensors, notes = read_model(Path(path), "classifier")
-        self = cls(
-            Embedder.of_design(notes["design"], under("learner.", tensors), device), threshold=notes["threshold"]
+        assembly = Assembly.of_design(notes["design"], under("learner.", tensors), device, learner)
+        self, examples = cls(assembly, threshold=notes["threshold"], device=device), notes["examples"]
+        self._known = Knowledge(
+            assembly, [Example(**e) for e in examples], tensors["features"], Review(**notes["review"])
         )
-        self._features, self._examples = tensors["features"], [Example(**each) for each in notes["examples"]]
-        self.review_ = Review(**notes["review"])
+        self._columns = notes.get("columns", {})
         return self
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
-        self._check_fitted()
-        tensors = self._embedder.learner.state_dict(prefix="learner.") | {"features": self._features}
+        known = self._fitted()
         notes = {
-            "design": self._embedder.design,
-            "examples": [asdict(example) for example in self._examples],
+            "design": known.assembly.design,
+            "examples": [asdict(example) for example in known.examples],
             "threshold": self.threshold,
-            "review": asdict(self.review_),
+            "review": asdict(known.review),
+            "columns": self._columns,
         }
+        tensors = known.assembly.head.weights() | {"features": known.features}
         write_model(Path(path), "classifier", tensors, notes, overwrite)
 
     def export(self, path: str | Path) -> None:
-        """Write ONNX, from 8-bit pixels of the model's size to probabilities and familiarity."""
-        export(
-            self._embedder, self._judge(), {"classes": _classes(self._examples), "threshold": self._limit}, Path(path)
+        """Write ONNX, from pixels, tokens or vectors to probabilities and familiarity."""
+        known = self._fitted()
+        graph, judge = known.assembly.input.graph(known.features), known.judge
+        graph.module.register_forward_hook(lambda module, inputs, features: judge(features))
+        about = {"classes": known.classes, "threshold": self._limit(), **graph.about}
+        outputs = ["probabilities", "familiarity"]
+        write_onnx(
+            graph.module, graph.inputs, outputs, about, Path(path), **({"free_axes": 2} if graph.free_axes > 1 else {})
         )
+
+    # What it knows
 
     @property
     def classes_(self) -> NDArray[Any]:
-        return np.array(_classes(self._examples))
-
-    def fit(self, X: Iterable[Picture], y: Iterable[Label]) -> Self:
-        """Learn these examples, in place of any earlier ones."""
-        return self._learn(_listed(X), list(y), [], [])
-
-    def partial_fit(self, X: Iterable[Picture], y: Iterable[Label]) -> Self:
-        """Learn further examples, of known classes or new ones."""
-        return self._learn(_listed(X), list(y), list(self._examples), list(self._features))
-
-    def add_folder(self, folder: str | Path) -> Self:
-        """`partial_fit` on one subfolder of photos per class."""
-        folder = Path(folder)
-        entries = labelled_files(folder) if folder.is_dir() else []
-        if not entries:
-            raise UserError(f"{folder} holds no class folders with photos. Expected {folder / 'CLASS' / 'photo.jpg'}.")
-        labels = {entry.label.lower() for entry in entries}
-        if "train" in labels and labels <= {"train", "val", "valid", "validation", "test"}:
-            raise UserError(f"{folder} is split into {', '.join(sorted(labels))}. Give the train folder inside it.")
-        used = {Path(str(entry.picture)).relative_to(folder).parts[0] for entry in entries}
-        if unused := [path.name for path in visible(folder) if path.name not in used]:
-            console.print(f"Passed over, since they are not class folders with photos: {', '.join(unused)}")
-        return self.partial_fit([entry.picture for entry in entries], [entry.label for entry in entries])
-
-    def predict(self, X: Iterable[Picture]) -> NDArray[Any]:
-        """Each picture's class, or None if it is unknown."""
-        return np.array([verdict.label for verdict in self._verdicts(X)])
-
-    def predict_proba(self, X: Iterable[Picture]) -> NDArray[np.float64]:
-        """[pictures, classes], in the order of `classes_`."""
-        rows = [list(verdict.probabilities.values()) for verdict in self._verdicts(X)]
-        return np.array(rows).reshape(-1, len(self.classes_))
-
-    def stream(self, X: Iterable[Picture]) -> Iterator[tuple[Picture, Verdict | UserError]]:
-        """Each picture with its verdict, or with why it cannot be read. Memory does not grow with their number."""
-        judge, classes = self._judge(), _classes(self._examples)
-
-        def verdict(features: Tensor) -> Verdict:
-            probabilities, familiarities = judge(features[None])
-            shares, familiar = probabilities[0].tolist(), float(familiarities)
-            best, unknown = classes[int(np.argmax(shares))], self._limit > 0 and familiar < self._limit
-            return Verdict(
-                None if unknown else best, best, max(shares), familiar, dict(zip(classes, shares, strict=True))
-            )
-
-        for picture, embedded in self._embedder.embed(X):
-            yield picture, embedded if isinstance(embedded, UserError) else verdict(embedded.features)
-
-    def _verdicts(self, X: Iterable[Picture]) -> Iterator[Verdict]:
-        for _, verdict in self.stream(_listed(X)):
-            if isinstance(verdict, UserError):
-                raise verdict
-            yield verdict
+        return np.array(self._known.classes if self._known else [])
 
     @property
-    def _limit(self) -> float:
-        return self.review_.threshold if self.threshold is None else self.threshold
+    def examples_(self) -> list[Example]:
+        return list(self._known.examples) if self._known else []
 
-    def _check_fitted(self) -> None:
-        if not self._examples:
-            raise UserError("This classifier has no examples yet. Call fit or add_folder first.")
+    @property
+    def review_(self) -> Review:
+        return self._known.review if self._known else Review()
 
-    def _judge(self) -> Judge:
-        self._check_fitted()
-        support = _support(self._features, self._examples)
-        head, temperature, familiar = self._embedder.head(support), self.review_.temperature, familiarity(support)
-        return lambda features: ((head(features[None])[0] / temperature).softmax(-1), familiar(features[None])[0])
+    # Learning
 
-    def _learn(
-        self, pictures: list[Picture], labels: list[Any], examples: list[Example], features: list[Tensor]
+    def fit(self, X: Iterable[Any], y: Iterable[Label]) -> Self:
+        """Learn these examples, in place of any earlier ones. Nothing changes unless every one can be read."""
+        return self._fit(self._assemble(), X, y, None)
+
+    def partial_fit(self, X: Iterable[Any], y: Iterable[Label], classes: Any = None) -> Self:
+        """Learn further examples, of any class, so `classes` is not needed. A known example takes its new label."""
+        return self._fit(self._assembly(), X, y, self._known)
+
+    def add_folder(self, folder: str | Path) -> Self:
+        """Learn one subfolder of photos per class. A broken file is named in the log, and the others go on."""
+        assembly = self._assembly()
+        return self._add(assembly, read_class_folders(assembly.input, Path(folder)))
+
+    def add_table(
+        self,
+        table: Any,
+        *,
+        column: str | None = None,
+        label: str | None = None,
+        folder: str | Path | None = None,
+        sheet: str | None = None,
     ) -> Self:
-        """Nothing changes unless every picture can be read. A picture that its class already has counts once."""
-        labels = [label.item() if isinstance(label, np.generic) else label for label in labels]
-        everything = [*labels, *_classes(examples)]
-        if len(pictures) != len(labels) or {type(label) for label in everything} not in ({str}, {int}, {bool}):
-            raise UserError(f"Expected one label for each of {len(pictures)} pictures, all text or all integers.")
-        if len(set(everything)) < 2:
-            raise UserError(f"A classifier needs at least 2 classes, but there is only '{everything[0]}'. Add another.")
-        seen, broken = {(example.label, example.digest) for example in examples}, []
-        with progress("Embedding examples", len(labels)) as advance:
-            for index, (picture, embedded) in enumerate(self._embedder.embed(pictures)):
-                if isinstance(embedded, UserError):
-                    broken.append(str(embedded))
-                elif (labels[index], embedded.digest) not in seen:
-                    seen.add((labels[index], embedded.digest))
-                    name = "/".join(Path(picture).parts[-2:]) if isinstance(picture, str | Path) else f"X[{index}]"
-                    examples.append(Example(name, labels[index], embedded.digest))
-                    features.append(embedded.features)
-                advance(1)
-        if broken:
-            raise UserError("\n".join(broken))
-        support = _support(torch.stack(features), examples)
-        if self._embedder.takes_any_support:
-            self.review_ = review(self._embedder.head, support, _classes(examples), [each.name for each in examples])
-        else:
-            self._embedder.head(support)  # It refuses a support of the wrong size.
-        self._features, self._examples = support.x[0], examples
+        """Learn the labelled rows of a file or a data frame. `column` holds texts, or photos' paths within `folder`.
+
+        The columns are those of the last call, or else "text" or "path", and "label".
+        """
+        assembly = self._assembly()
+        columns, labels = (
+            self._headings("column", column, assembly.input.columns),
+            self._headings("label", label, ["label"]),
+        )
+        entries = read_table(assembly.input, table, columns, labels, sheet, Path(folder) if folder else None)
+        kept = [entry for entry in entries if entry.label or isinstance(entry.item, UserError)]
+        if len(kept) < len(entries):
+            logger.warning("Passed over %d of %d rows, which have no label.", len(entries) - len(kept), len(entries))
+        self._add(assembly, kept)._columns = {"column": columns[0], "label": labels[0]}
         return self
 
+    # Correcting
 
-def _classes(examples: list[Example]) -> list[Label]:
-    return sorted({example.label for example in examples})
+    def relabel(self, labels: Mapping[Any, Label]) -> Self:
+        """Give examples other labels. An example goes by its name, its path, its text or its place in `examples_`."""
+        new = {index: self._meant(label) for example, label in labels.items() for index in self._fitted().find(example)}
+        self._known = self._fitted().relabelled(new.get)
+        return self
+
+    def remove(self, *examples: Any) -> Self:
+        """Forget examples, named as for `relabel`."""
+        gone = {index for example in examples for index in self._fitted().find(example)}
+        self._known = self._fitted().relabelled(lambda index, label: None if index in gone else label)
+        return self
+
+    def rename(self, names: Mapping[Any, Label]) -> Self:
+        """Give classes other names. Two with the same name become one."""
+        new = {self._class(old): self._meant(name) for old, name in names.items()}
+        self._known = self._fitted().relabelled(lambda _, label: new.get(label, label))
+        return self
+
+    def drop(self, *classes: Label) -> Self:
+        """Forget classes, with their examples."""
+        gone = set(map(self._class, classes))
+        self._known = self._fitted().relabelled(lambda _, label: None if label in gone else label)
+        return self
+
+    # Answering
+
+    def predict(self, X: Iterable[Any]) -> NDArray[Any]:
+        """Each item's class, or None if it is unknown or empty."""
+        return np.array([verdict and verdict.label for verdict in self._verdicts(X)])
+
+    def predict_proba(self, X: Iterable[Any]) -> NDArray[np.float64]:
+        """[items, classes], in the order of `classes_`. An empty text is equally likely to be any."""
+        count = len(self._fitted().classes)
+        rows = [[*verdict.probabilities.values()] if verdict else [1 / count] * count for verdict in self._verdicts(X)]
+        return np.array(rows).reshape(-1, count)
+
+    def score(self, X: Iterable[Any], y: Iterable[Label], sample_weight: Any = None) -> float:
+        """How often the most probable class is right, whether or not the item is called unknown."""
+        best = self.predict_proba(X).argmax(1)
+        return float(accuracy_score([*map(as_label, y)], self.classes_[best], sample_weight=sample_weight))
+
+    def transform(self, X: Iterable[Any]) -> NDArray[np.float32]:
+        """The backbone's own features, [items, width], with zeros for an empty text. It needs no examples."""
+        assembly = self._assembly()
+        found = [_unless_blank(each) for batch in embed(assembly.input, X) for _, each in batch]
+        rows = [assembly.head.layers(each.features[None])[0, 0, : assembly.input.width] for each in found if each]
+        features = np.zeros((len(found), len(rows[0]) if rows else 0), np.float32)
+        if rows:
+            features[[each is not None for each in found]] = stacked(rows, rows[0].shape).numpy()
+        return features
+
+    def stream(self, X: Iterable[Any]) -> Iterator[tuple[Any, Verdict | UserError]]:
+        """Each item with its verdict, or with why it has none. Memory does not grow with their number."""
+        known, limit = self._fitted(), self._limit()
+
+        def verdict(shares: list[float], familiarity: float) -> Verdict:
+            best = known.classes[shares.index(max(shares))]
+            label = None if limit > 0 and familiarity < limit else best
+            return Verdict(label, best, max(shares), familiarity, dict(zip(known.classes, shares, strict=True)))
+
+        for batch in embed(known.assembly.input, X):
+            rows = [each.features for _, each in batch if isinstance(each, Embedded)]
+            shares, familiarities = known.judge(stacked(rows, known.features.shape[1:]))
+            verdicts = map(verdict, shares.tolist(), familiarities.tolist())
+            yield from ((item, each if isinstance(each, UserError) else next(verdicts)) for item, each in batch)
+
+    def suggest(self, X: Iterable[Any], count: int = 30) -> list[int]:
+        """The places in `X` of the items most worth labelling, best first, given whatever this knows already."""
+        assembly = self._assembly()
+        return self._suggest(assembly, [Entry(item, {}) for item in assembly.input.items(X)], count)
+
+    # The same for files, folders and tables, as the command line prints them
+
+    def records(
+        self,
+        paths: Sequence[str | Path],
+        *,
+        column: str | None = None,
+        sheet: str | None = None,
+        sort_into: str | Path | None = None,
+        html: str | Path | None = None,
+    ) -> Iterator[Record]:
+        """For each file or row: where it is, then its verdict's fields or an "error".
+
+        Each file is copied `sort_into` its class's folder as it passes. The contact sheet `html` follows the last.
+        """
+        entries = self._pile(self._fitted().assembly.input, paths, column, sheet)
+        if sort_into:
+            entries = to_sort(entries, Path(sort_into))
+        if not self.review_.calibrated:
+            logger.warning("This model had too few examples to calibrate: read the probabilities as a ranking only.")
+        failed = dict.fromkeys(("label", "best", "probability", "familiarity"))
+        records: Iterator[Record] = (
+            entry.place | (failed | {"error": entry.cite(verdict)} if isinstance(verdict, UserError) else vars(verdict))
+            for entry, (_, verdict) in zip(entries, self.stream([entry.item for entry in entries]), strict=True)
+        )
+        doubtful = LeastCertain()
+        for record in sorted_into(Path(sort_into), records) if sort_into else records:
+            doubtful.add(record)
+            yield record
+        if html:
+            self.write_contact_sheet(html, predictions=doubtful.records)
+
+    def suggestions(
+        self, paths: Sequence[str | Path], count: int = 30, *, column: str | None = None, sheet: str | None = None
+    ) -> list[Record]:
+        """Where the files or rows are that are most worth labelling."""
+        assembly = self._assembly()
+        entries = self._pile(assembly.input, paths, column, sheet)
+        return [entries[place].place for place in self._suggest(assembly, entries, count)]
+
+    def write_contact_sheet(
+        self, path: str | Path, *, suggestions: Iterable[Record] = (), predictions: Iterable[Record] = ()
+    ) -> None:
+        """An HTML page of the examples that look mislabelled, and of what `suggestions` and `records` gave."""
+        write_contact_sheet(Path(path), self._known, suggestions, predictions)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._known is not None
+
+    def _assemble(self) -> Assembly:
+        if isinstance(self.backbone, Assembly):
+            return self.backbone
+        return Assembly.of_backbone(self.backbone, self.device, self.mixed_precision)
+
+    def _assembly(self) -> Assembly:
+        return self._known.assembly if self._known else self._assemble()
+
+    def _fitted(self) -> Knowledge:
+        if not self._known:
+            raise NoExamplesError("This classifier has no examples yet. Call fit or add_folder first.")
+        return self._known
+
+    def _limit(self) -> float:
+        if self.threshold is not None:
+            return self.threshold
+        return self.review_.threshold if self._fitted().assembly.input.tells_unknown else 0.0
+
+    def _fit(self, assembly: Assembly, X: Iterable[Any], y: Iterable[Label], known: Knowledge | None) -> Self:
+        items, labels = list(assembly.input.items(X)), [as_label(label) for label in one_column(y)]
+        if len(items) != len(labels):
+            raise UserError(
+                f"Expected one label for each of {len(items)} {assembly.input.kind}, but got {len(labels)}."
+            )
+        check_labels([*labels, *(known.classes if known else ())])
+        entries = [Entry(item, {}, label) for item, label in zip(items, labels, strict=True)]
+        self._known = learn(assembly, entries, known, strict=True)
+        return self
+
+    def _add(self, assembly: Assembly, entries: list[Entry]) -> Self:
+        self._known = learn(assembly, [replace(each, label=self._meant(each.label)) for each in entries], self._known)
+        return self
+
+    def _meant(self, label: Any) -> Any:
+        return self._known.meant(label) if self._known else label
+
+    def _class(self, name: Any) -> Label:
+        label: Label = self._meant(name)
+        if label not in self._fitted().classes:
+            raise UserError(f"There is no class {quoted(name)}. Choose one of: {listed(self._fitted().classes)}.")
+        return label
+
+    def _verdicts(self, X: Iterable[Any]) -> Iterator[Verdict | None]:
+        return (_unless_blank(verdict) for _, verdict in self.stream(X))
+
+    def _suggest(self, assembly: Assembly, entries: list[Entry], count: int) -> list[int]:
+        check_size("The count of suggestions", count, MOST_SUGGESTED, "Label some, and ask again with that model.")
+        places = suggest(readable(assembly.input, entries), count, assembly.head, self._known)
+        if len(places) < count:
+            logger.warning("There are only %d different %s left to label.", len(places), assembly.input.kind)
+        return places
+
+    def _headings(self, role: str, given: str | None, usual: Sequence[str]) -> list[str]:
+        return [given] if given else [*dict.fromkeys(filter(None, (self._columns.get(role), *usual)))]
+
+    def _pile(self, source: Input, paths: Sequence[str | Path], column: str | None, sheet: str | None) -> list[Entry]:
+        paths = [paths] if isinstance(paths, str | Path) else paths
+        return read_pile(source, map(Path, paths), self._headings("column", column, source.columns), sheet)
 
 
-def _support(features: Tensor, examples: list[Example]) -> Examples:
-    places = {label: place for place, label in enumerate(_classes(examples))}
-    labels = torch.tensor([places[example.label] for example in examples])
-    return Examples.unpadded(features[None], F.one_hot(labels)[None].float())
-
-
-def _listed(pictures: Iterable[Picture]) -> list[Picture]:
-    if isinstance(pictures, str | Path | bytes | Image):
-        raise UserError("Expected a list of pictures, but got a single one. Put it in a list.")
-    return list(pictures)
+def _unless_blank(result: Result | UserError) -> Result | None:
+    if isinstance(result, BlankError):
+        return None
+    if isinstance(result, UserError):
+        raise result
+    return result

@@ -1,94 +1,93 @@
-"""Pretrained backbones from the Hugging Face hub or a local folder. They stay frozen, and out of run folders."""
+"""A pretrained network as an image backbone."""
 
-from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import Any
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from mcl import Encoder, Scope, UserError
-from mcl.files import read_json
+from mcl.random import seeded
+from mcl_tasks.inputs.hub import Pretrained, from_pretrained, loading
+from mcl_tasks.inputs.images.preprocessing import Preprocessing
+from mcl_tasks.inputs.images.processor import imitate
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
 IMAGENET_MEAN, IMAGENET_STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 
 
 @dataclass(frozen=True)
-class HubModel:
-    """What is needed to use a model's cached features without loading it, and to load the same one again."""
-
-    name: str
-    revision: str | None
+class HubModel(Pretrained):
     width: int
     mean: list[float]
     std: list[float]
+    preprocessing: Preprocessing | None = None
+    """The model's own. Format 1 noted none."""
+    bgr: bool = False
 
     @staticmethod
     def find(name: str) -> "HubModel":
-        config_file = _file(name, "config.json")
-        config, processor = read_json(config_file), read_json(_file(name, "preprocessor_config.json"))
-        width = config.get("hidden_sizes", [config.get("hidden_size")])[-1]
-        if not width:
-            raise UserError(f"'{name}' states no feature size, so it is not a plain image backbone. Choose another.")
-        local = Path(name).is_dir()
-        return HubModel(
-            str(Path(name).resolve()) if local else name,
-            None if local else config_file.parent.name,
-            width,
-            processor.get("image_mean", IMAGENET_MEAN),
-            processor.get("image_std", IMAGENET_STD),
-        )
+        return Pretrained.locate(name).studied(HubModel, _study)
 
 
-def _unavailable(name: str, error: Exception) -> UserError:
-    return UserError(
-        f"Cannot load the backbone '{name}': {str(error).splitlines()[0]}\n"
-        "Expected conv4, resnet12, a run, a hub model or a model folder. A hub model needs the network once."
-    )
-
-
-def _file(name: str, file: str) -> Path:
-    if (Path(name) / file).is_file():
-        return Path(name) / file
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-    try:
-        known = try_to_load_from_cache(name, file)
-        return Path(known if isinstance(known, str) else hf_hub_download(name, file))
-    except Exception as error:  # The hub's client raises its HTTP library's errors as well as its own.
-        raise _unavailable(name, error) from None
-
-
-@cache
-def load_network(name: str, revision: str | None) -> Any:
-    import transformers
-
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    try:
-        network = transformers.AutoModel.from_pretrained(
-            name, revision=revision, use_safetensors=True, trust_remote_code=False
-        )
-    except Exception as error:
-        raise _unavailable(name, error) from None
-    return network.float().eval().requires_grad_(False)
+def _study(source: Pretrained) -> HubModel:
+    """Try the model out, and refuse it unless it gives one steady vector for a picture."""
+    found = imitate(from_pretrained("AutoImageProcessor", source.name, source.revision), source.name)
+    model = HubModel(source.name, source.revision, 0, found.mean, found.std, found.preprocessing, found.bgr)
+    with loading(source.name), seeded(0), torch.no_grad():
+        pictures = torch.randn(1, *found.preprocessing.shape).expand(1, 2, -1, -1, -1)
+        first, second = HubEncoder(model)(pictures, Scope())[0]
+    if not (first - second).norm() <= 1e-3 * first.norm():
+        raise UserError(f"'{source.name}' gives other features each time for the same picture. Choose another.")
+    return replace(model, width=len(first))
 
 
 class HubEncoder(Encoder):
-    """A transformer's class token, or else the model's pooled output. It loads on first use."""
+    """Gives the class token, or else the pooled output, or else the last layer's mean. It loads on first use.
 
-    def __init__(self, model: HubModel) -> None:
+    With `layers`, an image gets [layers, width]: that vector, then the mean and the spread over the picture of the
+    layers a half, three quarters and all of the way through. Zeros pad the narrower ones.
+    """
+
+    def __init__(self, model: HubModel, *, layers: bool = False) -> None:
         super().__init__()
-        self.model = model
+        self.model, self.layers = model, layers
 
     @property
     def network(self) -> Any:
-        return load_network(self.model.name, self.model.revision)
+        return self.model.network
 
     def forward(self, images: Tensor, scope: Scope) -> Tensor:
-        network = self.network if self.network.device == images.device else self.network.to(images.device)
-        output = network(pixel_values=images.flatten(0, 1).permute(0, 3, 1, 2))
-        has_class_token = hasattr(getattr(network, "embeddings", None), "cls_token")
-        features: Tensor = output.last_hidden_state[:, 0] if has_class_token else output.pooler_output
-        return features.reshape(*images.shape[:2], -1)
+        network, pixels = self.network, images.flatten(0, 1).permute(0, 3, 1, 2)
+        if network.device != images.device:
+            network.to(images.device)
+        # CLIP and its kin have a tower for texts as well.
+        run = getattr(network, "get_image_features", network)
+        output = run(pixel_values=pixels.flip(1) if self.model.bgr else pixels, output_hidden_states=self.layers)
+        if hasattr(getattr(network, "embeddings", None), "cls_token"):
+            features = output.last_hidden_state[:, 0]
+        elif getattr(output, "pooler_output", None) is not None:
+            features = output.pooler_output.flatten(1)
+        else:
+            features = _places(output.last_hidden_state).mean(1)
+        if self.layers:
+            features = _with_layers(features, output.hidden_states or ())
+        shaped: Tensor = features.unflatten(0, images.shape[:2])
+        return shaped
+
+
+def _places(state: Tensor) -> Tensor:
+    """Tokens, or a feature map, as [images, places, channels]."""
+    return state.flatten(2).mT if state.dim() == 4 else state
+
+
+def _with_layers(features: Tensor, states: tuple[Tensor, ...]) -> Tensor:
+    parts = [features.float()]
+    for depth in sorted({(len(states) - 1) * quarters // 4 for quarters in (2, 3, 4)} if states else ()):
+        places = _places(states[depth]).float()
+        places = F.layer_norm(places, places.shape[-1:])  # A few places have huge norms, and would drown the rest.
+        mean = places.mean(1)
+        parts += [mean, (places - mean[:, None]).square().mean(1).sqrt()]
+    width = max(part.shape[1] for part in parts)
+    return torch.stack([F.pad(part, (0, width - part.shape[1])) for part in parts], 1)

@@ -1,0 +1,130 @@
+"""The items in users' folders and tables, with their labels and where each was found."""
+
+import logging
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, product
+from pathlib import Path
+from typing import Any
+from unicodedata import normalize
+
+from mcl import UserError
+from mcl.errors import listed
+from mcl_tasks.inputs.base import BlankError, Embedded, Input
+from mcl_tasks.inputs.embedding import embed
+from mcl_tasks.inputs.images.reading import visible
+from mcl_tasks.inputs.tables.reading import Sheet
+
+Record = dict[str, Any]
+UNKNOWN_FOLDER = "_unknown"
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    item: Any
+    """A UserError stands for a row or a table that cannot be read."""
+    place: Record
+    """The start of its record: a file's "path", or a row's "line", "inputs" and "others"."""
+    label: Any = ""
+    row: str = ""
+
+    def cite(self, error: UserError) -> str:
+        return f"{self.row}: {error}" if self.row and error is not self.item else str(error)
+
+
+def readable(source: Input, entries: list[Entry], *, strict: bool = False) -> Iterator[tuple[int, Embedded]]:
+    """Each entry's place and features. Those that cannot be read are named: in the log or, if `strict`, in an error."""
+    broken, sound = [], 0
+    for place, (_, embedded) in enumerate(chain.from_iterable(embed(source, [entry.item for entry in entries]))):
+        if isinstance(embedded, Embedded):
+            sound += 1
+            yield place, embedded
+        elif strict and not isinstance(embedded, BlankError):
+            broken.append(str(embedded))
+        elif len(entries) == 1:
+            raise embedded
+        else:
+            logger.warning("Passed over: %s", entries[place].cite(embedded))
+    if broken:
+        raise UserError("\n".join([*dict.fromkeys(broken)][:20]))
+    if entries and not sound:
+        raise UserError(f"None of these {source.kind} can be read.")
+
+
+def read_pile(source: Input, paths: Iterable[Path], columns: list[str], sheet: str | None) -> list[Entry]:
+    """Files, folders and tables, in order."""
+    entries: list[Entry] = []
+    for path in paths:
+        if (files := source.files(path)) is not None:
+            if not (found := [Entry(file, {"path": str(file)}) for file in files]):
+                raise UserError(f"{path} holds no {source.kind}. Check the path.")
+            entries += found
+            continue
+        try:
+            entries += read_table(source, path, columns, [], sheet)
+        except (UserError, OSError) as error:
+            entries.append(Entry(UserError(error), {}))
+    return entries
+
+
+def read_table(
+    source: Input, table: Any, columns: list[str], labels: list[str], sheet: str | None, folder: Path | None = None
+) -> list[Entry]:
+    """Every row. The items and their labels are under the first of these headings that the table has."""
+    if isinstance(table, str | Path) and Path(table).is_dir():
+        raise UserError(f"{table} is a folder, but this classifier takes {source.kind}. Give a table of them.")
+    if not source.columns:
+        raise UserError(f"A classifier of {source.kind} reads no files. Call its fit and predict from Python.")
+    refusals = []
+    for label, column in product(labels or [""], columns):
+        try:
+            rows = Sheet(table, [column, label] if label else [column], sheet=sheet, every_row=True)
+            break
+        except UserError as error:
+            refusals.append(error)
+    else:
+        raise refusals[0]
+
+    def entry(index: int, cell: str) -> Entry:
+        item = source.of_cell(_unguarded(cell), folder or rows.path.parent)
+        others = {name: cells[index] for name, cells in rows.others.items()}
+        row = {"line": rows.lines[index], "inputs": {column: cell}, "others": others}
+        return Entry(
+            UserError(rows.faults[index]) if index in rows.faults else item,
+            {"path": str(item)} if isinstance(item, Path) else row,
+            _unguarded(rows.columns[label][index]) if label else "",
+            rows.where(index),
+        )
+
+    return [entry(index, cell) for index, cell in enumerate(rows.cells[column])]
+
+
+def _unguarded(cell: str) -> str:
+    """Less the apostrophe that keeps a spreadsheet from running it, which our own CSV files have."""
+    return re.sub("^'(?=[=+@-])", "", cell)
+
+
+def read_class_folders(source: Input, folder: Path) -> list[Entry]:
+    """Every file below a subfolder, labelled with that subfolder's name."""
+    if folder.is_dir() and source.files(folder) is None:
+        raise UserError(f"{folder} is a folder, but this classifier takes {source.kind}. Give a table of them.")
+    entries, unused = [], []
+    for path in visible(folder) if folder.is_dir() else ():
+        files = list(source.files(path) or ()) if path.is_dir() and path.name != UNKNOWN_FOLDER else []
+        # macOS spells accents in file names as separate characters, which look alike but compare unequal.
+        entries += [Entry(file, {"path": str(file)}, normalize("NFC", path.name)) for file in files]
+        unused += [] if files else [path.name]
+    if not entries:
+        raise UserError(
+            f"{folder} holds no class folders with {source.kind}. Expected {folder / 'CLASS' / 'photo.jpg'}. "
+            "To choose what to label, run: mcl suggest FOLDER"
+        )
+    labels = {entry.label.lower() for entry in entries}
+    if "train" in labels and labels <= {"train", "val", "valid", "validation", "test"}:
+        raise UserError(f"{folder} is split into {', '.join(sorted(labels))}. Give the train folder inside it.")
+    if unused:
+        logger.warning("Passed over, since they are not class folders with %s: %s", source.kind, listed(unused))
+    return entries

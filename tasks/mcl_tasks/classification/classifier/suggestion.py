@@ -1,0 +1,65 @@
+"""Which items of a pile are most worth labelling: those that stand for many others, which no example stands for yet."""
+
+from collections.abc import Iterable
+from heapq import nsmallest
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from mcl.learners.layers import prior_scores
+from mcl_tasks.classification.classifier.heads import Head
+from mcl_tasks.classification.classifier.knowledge import Knowledge, stacked
+from mcl_tasks.inputs.base import Embedded
+
+MOST_SUGGESTED = 5000
+MOST_CONSIDERED = 6000
+
+
+def suggest(pile: Iterable[tuple[int, Embedded]], count: int, head: Head, known: Knowledge | None) -> list[int]:
+    """The places in the pile of `count` items, the most useful first. Copies and known examples are passed over."""
+    seen = {example.digest for example in known.examples} if known else set()
+
+    def is_new(entry: tuple[int, Embedded]) -> bool:
+        new = entry[1].digest not in seen
+        seen.add(entry[1].digest)
+        return new
+
+    # The lowest digests are a random sample, and one that does not depend on the pile's order.
+    sample = nsmallest(MOST_CONSIDERED, filter(is_new, pile), key=lambda entry: entry[1].digest)
+    if not sample:
+        return []
+    places, rows = [place for place, _ in sample], [embedded.features for _, embedded in sample]
+    features = stacked(rows, known.features.shape[1:] if known else rows[0].shape)
+    layers = head.layers(features)
+    scores = torch.tensor(known.review.scores) if known and known.review.scores else prior_scores(layers.shape[1])
+
+    def directions(each: Tensor) -> Tensor:
+        """Their products are the scored mean of the layers' cosines, about the pile's centre."""
+        return (F.normalize(each - layers.mean(0), dim=-1) * scores.sqrt()[:, None]).flatten(1)
+
+    units = directions(layers)
+    likeness, covered, doubt = units @ units.T, torch.full((len(units),), -1.0), torch.ones(len(units))
+    if known:
+        covered = torch.stack(
+            [(units @ part.T).amax(1) for part in directions(head.layers(known.features)).split(1024)]
+        )
+        covered = covered.amax(0)
+    return [places[index] for index in cover(likeness, covered, doubt, count)]
+
+
+def cover(likeness: Tensor, covered: Tensor, weights: Tensor, count: int) -> list[int]:
+    """Greedy facility location: each choice adds most to the weighted sum of every item's likeness to its nearest."""
+
+    def worth(rows: Tensor, covered: Tensor) -> Tensor:
+        return weights[rows] @ (likeness[rows] - covered[rows, None]).clamp_(min=0)
+
+    gains, chosen = worth(torch.arange(len(likeness)), covered).double(), []
+    for _ in range(min(count, len(likeness))):
+        chosen.append(best := int(gains.argmax()))
+        # Only the items that the choice comes nearer to change what the others are worth.
+        nearer, before = (likeness[best] > covered).nonzero()[:, 0], covered
+        covered = torch.maximum(covered, likeness[best])
+        gains += worth(nearer, covered) - worth(nearer, before)
+        gains[best] = -torch.inf
+    return chosen

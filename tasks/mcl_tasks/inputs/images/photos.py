@@ -1,0 +1,142 @@
+"""Photos as a classifier's input."""
+
+import logging
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import asdict
+from hashlib import file_digest, sha256
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from PIL.Image import Image
+from pydantic import TypeAdapter
+from torch import Tensor, nn
+
+from mcl import Scope, UserError
+from mcl.hardware import pick_device
+from mcl_tasks.inputs.base import Embedded, Graph, Input, one_column
+from mcl_tasks.inputs.images.encoder import ImageEncoder
+from mcl_tasks.inputs.images.hub import DEFAULT_BACKBONE, HubEncoder, HubModel
+from mcl_tasks.inputs.images.levels import CHANNELS
+from mcl_tasks.inputs.images.reading import Picture, image_files, read_image
+from mcl_tasks.inputs.precision import Precision
+
+TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods")
+
+logger = logging.getLogger(__name__)
+
+
+class Photos(Input):
+    """Paths, files' bytes, PIL images, arrays and tensors."""
+
+    kind = "photos"
+    columns = ("path", "file", "filename", "image", "photo")
+
+    def __init__(self, encoder: ImageEncoder, device: str, mixed_precision: bool = False) -> None:
+        self.encoder, self.preprocess = encoder.eval(), encoder.preprocess
+        self.precision = Precision(mixed_precision, pick_device(device))
+        self.hub = encoder.backbone.model if isinstance(encoder.backbone, HubEncoder) else None
+        self.at_once, self.width = self.preprocess.at_once, self.hub.width if self.hub else None
+
+    @classmethod
+    def of_backbone(cls, backbone: str, device: str, mixed_precision: bool) -> Self:
+        model = HubModel.find(DEFAULT_BACKBONE if backbone == cls.kind else backbone)
+        return cls.of_design({"model": model, "mixed_precision": mixed_precision}, device)
+
+    @classmethod
+    def of_design(cls, design: dict[str, Any], device: str) -> Self:
+        model = TypeAdapter(HubModel).validate_python(design["model"])
+        assert model.preprocessing
+        network = HubEncoder(model, layers=True)
+        encoder = ImageEncoder(network, model.preprocessing, grid=0, frozen=True, whiten=0, bf16=False)
+        return cls(encoder, device, design["mixed_precision"])
+
+    @property
+    def design(self) -> dict[str, Any]:
+        return {"model": self.hub and asdict(self.hub), "mixed_precision": self.precision.allowed}
+
+    def items(self, X: Any) -> Iterable[Picture]:
+        if isinstance(X, str | os.PathLike | bytes | Image):
+            raise UserError("Expected a list of pictures, but got a single one. Put it in a list.")
+        if isinstance(X, np.ndarray | Tensor) and X.ndim in (2, 3) and not (X.dtype == object and X.ndim == 2):
+            if X.ndim == 2 or X.shape[2] in CHANNELS or (isinstance(X, Tensor) and len(X) in CHANNELS):
+                return [X]
+            if len(X) in CHANNELS[1:]:
+                logger.warning(
+                    "An array of shape %s is read as %d grey pictures. If it is one, put it in a list.", X.shape, len(X)
+                )
+            return list(X)
+        return one_column(X)
+
+    def embed(self, items: list[Picture]) -> list[Embedded | UserError]:
+        read = [self._pixels(item) for item in items]
+        sound = [each for each in read if not isinstance(each, UserError)]
+        rows = iter(self._features(torch.from_numpy(np.stack(sound))) if sound else ())
+        return [
+            each if isinstance(each, UserError) else Embedded(next(rows), sha256(each.tobytes()).hexdigest()[:16])
+            for each in read
+        ]
+
+    def _pixels(self, picture: Picture) -> Any:
+        try:
+            return self.preprocess(read_image(picture))
+        except UserError as error:
+            return error
+
+    @torch.no_grad()
+    def _features(self, pixels: Tensor) -> Tensor:
+        def embed(bf16: bool) -> Tensor:
+            self.encoder.bf16 = bf16
+            try:
+                return self.encoder.embed(pixels[None].to(self.precision.device), Scope())[0].cpu()
+            finally:
+                self.encoder.bf16 = False
+
+        network = self.encoder.backbone.to(self.precision.device)
+        return self.precision.run(embed, self.hub.network if self.hub else network)
+
+    def graph(self, features: Tensor) -> Graph:
+        pixels = torch.zeros(2, *self.preprocess.shape, dtype=torch.uint8)
+        return Graph(_FromPixels(self.encoder), {"pixels": pixels}, about={"preprocessing": asdict(self.preprocess)})
+
+    def name(self, item: Picture) -> str | None:
+        file = self.file(item)
+        return "/".join(file.parts[-2:]) if file else None
+
+    def file(self, item: Picture) -> Path | None:
+        return Path(item) if isinstance(item, str | os.PathLike) else None
+
+    def identity(self) -> str:
+        layers = getattr(self.encoder.backbone, "layers", None) is True
+        return repr((self.encoder.identity(self.precision.device), self.preprocess, layers, self.precision.possible))
+
+    def key(self, item: Picture) -> bytes | None:
+        with suppress(OSError, ValueError):  # `embed` says what is wrong.
+            if path := self.file(item):
+                with path.open("rb") as file:
+                    return file_digest(file, "sha256").digest()
+            if isinstance(item, bytes):
+                return sha256(item).digest()
+            if isinstance(item, Image | np.ndarray | Tensor):
+                return sha256(self.preprocess(read_image(item)).tobytes()).digest()
+        return None
+
+    def files(self, path: Path) -> Iterable[Path] | None:
+        return image_files(path) if path.is_dir() else None if path.suffix.lower() in TABLES else [path]
+
+    def of_cell(self, cell: str, folder: Path) -> Path:
+        return Path(cell) if Path(cell).exists() and not (folder / cell).exists() else folder / cell
+
+
+class _FromPixels(nn.Module):
+    def __init__(self, encoder: ImageEncoder) -> None:
+        super().__init__()
+        self.encoder = encoder
+        # A hub model is kept out of its encoder's weights, but the exporter must find it among them.
+        self.network = getattr(encoder.backbone, "network", None)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.encoder.embed(pixels[None], Scope())[0]
