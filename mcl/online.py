@@ -10,7 +10,7 @@ Training takes all prefixes at once. Acting takes one step at a time, with a sta
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol, cast
+from typing import Any, Protocol, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -19,6 +19,8 @@ from mcl.errors import UserError
 from mcl.learners.base import Learner
 from mcl.protocol import Examples, Predictor, Spec
 from mcl.random import seeded
+
+Network = TypeVar("Network", bound=nn.Module)
 
 
 class Memory(Protocol):
@@ -84,6 +86,16 @@ class Online(Learner):
     def _timed(self, remembered: Tensor, x: Tensor) -> Tensor:
         assert isinstance(self.spec, TrialSpec)
         return torch.cat([remembered, x[..., -self.spec.clock :]], -1)
+
+
+def lively(network: Network) -> Network:
+    """The network with its starting weights doubled. At torch's own scale a signal fades from layer to layer, and
+    a memory's features would all be alike at first."""
+    with torch.no_grad():
+        for layer in network.modules():
+            if isinstance(layer, nn.Linear):
+                layer.weight.mul_(2)
+    return network
 
 
 class Forgetful(nn.Module):

@@ -112,9 +112,11 @@ class ContextEncoder(nn.Module):
     def __init__(self, inputs: int, width: int, pool: nn.Module, *, deep: bool, clock: int = 0) -> None:
         super().__init__()
         self.width, self.state_size = width, getattr(pool, "state_size", 0)
-        self.each = nn.Sequential(nn.Linear(inputs, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU())
+        # A running maximum keeps finds apart only if features are sparse, as ReLU makes them.
+        activation = nn.ReLU if clock else nn.SiLU
+        self.each = nn.Sequential(nn.Linear(inputs, width), activation(), nn.Linear(width, width), activation())
         self.pool: Any = pool
-        hidden = [nn.Linear(width + clock, width), nn.SiLU()] if deep else []
+        hidden = [nn.Linear(width + clock, width), activation()] if deep else []
         self.after = nn.Sequential(*hidden, nn.Linear(width if deep else width + clock, width))
 
     def forward(self, context: Tensor, mask: Tensor) -> Tensor:

@@ -23,6 +23,7 @@ FAST = "--set validation_episodes=4 --set episodes=6 --set validations=3"
 COMMANDS = {
     "regress": "regress --steps 60 --set batch=7 --set dropout=0.1",
     "navigate": "navigate --steps 9 --rollouts 2 --set batch=3 --set horizon=20 --set query_rollouts=2",
+    "online": "navigate --online --env mcl/Grid-v0 --steps 9 --rollouts 2 --set batch=8 --set epochs=1",
     "pretrain": "pretrain --steps 9 --backbone conv4-small --set batch=3 --set group=8",
 }
 

@@ -1,5 +1,6 @@
 import multiprocessing
 import shutil
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -39,8 +40,14 @@ def test_the_learner_cannot_see_the_goal():
     (learner, first), (_, second) = support([0.4, 0.4]), support([-0.4, 0.3])
     differing = {name for name in vars(first) if not torch.equal(vars(first)[name], vars(second)[name])}
     assert differing == {"reward", "advantage"}
-    masked = replace(second, reward=first.reward, advantage=first.advantage)
-    assert torch.equal(learner(first)(first.x), learner(masked)(first.x))
+    # Given one support, the same actions follow whatever the goal is. The two supports give different ones.
+    batch = tasks.sample(mcl.TaskRandom(range(1), split="test"))
+    same, other_goal, other_support = (
+        replace(deepcopy(batch), hidden_tasks=[goal]).play(learner(each), 3).actions
+        for goal, each in (([0.4, 0.4], first), ([-0.4, 0.3], first), ([0.4, 0.4], second))
+    )
+    assert torch.equal(same, other_goal)
+    assert not torch.equal(same, other_support)
 
 
 @pytest.mark.parametrize("terminated", [False, True])
@@ -100,18 +107,12 @@ def test_from_training_to_a_deployed_policy(observations, actions):
     policy = Policy.collect(learner, reopened, env)
     env.reset(seed=0)
     assert evaluate_policy(policy, Monitor(env), 20)[0] > WELL_ABOVE_CHANCE
-    if observations == "discrete":
-        return  # Stable-Baselines3 takes only Discrete spaces that start at 0.
-    if actions == "discrete":
-        env.unwrapped.action_space, offset = gymnasium.spaces.Discrete(2), 5
-    else:
-        offset = 0
     policy.to_ppo(env, n_steps=64, device="cpu").save("ppo")
     ppo = PPO.load("ppo", device="cpu")
     for seed in range(10):
         observation = env.reset(seed=seed)[0]
         np.testing.assert_allclose(
-            ppo.predict(observation, deterministic=True)[0] + offset, policy.predict(observation)[0], 1e-5
+            ppo.predict(observation, deterministic=True)[0], policy.predict(observation)[0], 1e-5
         )
 
 

@@ -1,6 +1,7 @@
 """Small environments with a hidden sign, for every kind of space."""
 
 import os
+from copy import deepcopy
 
 import gymnasium
 import numpy as np
@@ -46,3 +47,26 @@ class Push(gymnasium.Env):
 def make(observations="box", actions="box"):
     print("a chatty environment")
     return gymnasium.wrappers.TimeLimit(Push(observations, actions), 8)
+
+
+class Anything(gymnasium.Env):
+    """Random observations from any space. The reward is the task's sign times the first action entry's side."""
+
+    def __init__(self, observation_space, action_space, sign=1):
+        self.observation_space, self.action_space = deepcopy(observation_space), action_space
+        self.sign = sign
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.sign = (options or {}).get("task", self.sign)
+        self.observation_space.seed(int(self.np_random.integers(2**31)))
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        assert action in self.action_space
+        reward = self.sign * np.sign(np.ravel(action)[0] - 0.5)
+        return self.observation_space.sample(), reward, False, False, {"sign": self.sign}
+
+
+def anything(observation_space, action_space, sign=1):
+    return gymnasium.wrappers.TimeLimit(Anything(observation_space, action_space, sign), 4)

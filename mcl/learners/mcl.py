@@ -45,6 +45,8 @@ class MCL(HeadLearner, Summarising):
         else:
             self.context = self.context_encoder()
             self.bank = MetaComponents(count, (spec.outputs, spec.width + 1), key_dim=self.summary_width)
+        if spec.kind == "trials":
+            self.bank.components.data *= 0.1  # The first policy is close to uniform, and so explores.
 
     def fit(self, features: Tensor, support: Examples, scope: Scope) -> Predictor:
         weights = self.weights(features, support)

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mcl.learners.gradient import linear_head
-from mcl.online import Online
+from mcl.online import Online, lively
 from mcl.settings import Width
 
 
@@ -17,17 +17,17 @@ class Recurrent(nn.Module):
     def __init__(self, inputs: int, width: int) -> None:
         super().__init__()
         self.width = self.state_size = width
-        self.each, self.gru = nn.Linear(inputs, width), nn.GRU(width, width, batch_first=True)
+        self.each, self.gru = lively(nn.Linear(inputs, width)), nn.GRU(width, width, batch_first=True)
         # The update gates start mostly shut, so that early steps are remembered before training has asked for it.
         with torch.no_grad():
             self.gru.get_parameter("bias_hh_l0")[width : 2 * width] = torch.linspace(0, 4, width)
 
     def prefixes(self, items: Tensor) -> Tensor:
-        states: Tensor = self.gru(F.silu(self.each(items)))[0]
+        states: Tensor = self.gru(F.relu(self.each(items)))[0]
         return states
 
     def step(self, state: Tensor, item: Tensor) -> tuple[Tensor, Tensor]:
-        state = torch.gru_cell(F.silu(self.each(item)), state, *self.gru.parameters())
+        state = torch.gru_cell(F.relu(self.each(item)), state, *self.gru.parameters())
         return state, state
 
 

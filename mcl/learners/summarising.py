@@ -1,12 +1,13 @@
 """The settings that MCL and its control share: how experience is summarised."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from torch import nn
 
 from mcl.errors import UserError
-from mcl.online import Online, TrialSpec
+from mcl.online import Online, TrialSpec, lively
 from mcl.sets import ContextEncoder, Pooling, set_function
 from mcl.settings import Width
 
@@ -37,5 +38,5 @@ class Summarising(Online):
 
     def context_encoder(self) -> ContextEncoder:
         spec, width = self.spec, self.summary_width
-        clock = spec.clock if isinstance(spec, TrialSpec) else 0
-        return ContextEncoder(spec.context, width, self.set_function(width), deep=self.deep_summary, clock=clock)
+        encoder = partial(ContextEncoder, spec.context, width, self.set_function(width), deep=self.deep_summary)
+        return lively(encoder(clock=spec.clock)) if isinstance(spec, TrialSpec) else encoder()

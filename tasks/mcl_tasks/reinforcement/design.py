@@ -10,7 +10,7 @@ from gymnasium.spaces import flatdim
 from torch import Tensor, nn
 
 from mcl import MLP, Encoder, Learner, Spec, UserError
-from mcl.online import TrialSpec
+from mcl.online import TrialSpec, lively
 from mcl_envs.spaces import leaves
 from mcl_tasks.inputs.spaces import as_json, from_json
 from mcl_tasks.reinforcement.actions import Actions, actions_of
@@ -100,7 +100,7 @@ class Design:
 
     def encoder(self, extra: int) -> Encoder:
         if self.online:
-            return MLP([self._seen + CLOCK + extra, *self.hidden])
+            return lively(MLP([self._seen + CLOCK + extra, *self.hidden]))
         if self.extractor is None:
             return MLP([flatdim(self.observation_space) + extra, *self.hidden])
         return Extracted(self.observation_space, self.extractor, self.hidden, extra)

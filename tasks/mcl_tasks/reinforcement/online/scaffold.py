@@ -8,6 +8,7 @@ from gymnasium.spaces import flatdim
 from torch import Tensor, nn
 
 from mcl import distributed
+from mcl.online import lively
 from mcl_envs.spaces import leaves
 from mcl_tasks.inputs.spaces import Sight, is_picture
 from mcl_tasks.reinforcement.encoder import OnFlat
@@ -72,10 +73,8 @@ class Scaffold(nn.Module):
         self.sight, self.features = sight_of(space, extractor)
         self.observations, self.changes = Units(flatdim(space)), Units(self.features)
         self.rewards, self.returns = Units(), Units()
-        inputs = self.features + summary
-        self.critic = nn.Sequential(
-            nn.Linear(inputs, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU(), nn.Linear(width, 1)
-        )
+        hidden = nn.Linear(self.features + summary, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU()
+        self.critic = nn.Sequential(*map(lively, hidden), nn.Linear(width, 1))
 
     def train(self, mode: bool = True) -> "Scaffold":
         """An extractor stays in eval mode, since its BatchNorm would leak between tasks and from later steps."""

@@ -1,0 +1,24 @@
+"""Pendulum with a hidden motor: the torque is multiplied by 0.75 to 1.25, and wired either way round.
+
+mcl navigate --env pendulum:make_env --online --rollouts 1
+"""
+
+import gymnasium
+from gymnasium.envs.classic_control import PendulumEnv
+
+
+class HiddenMotor(gymnasium.ActionWrapper):
+    gain = 1.0
+
+    def sample_tasks(self, count):
+        return self.np_random.choice([-1, 1], count) * self.np_random.uniform(0.75, 1.25, count)
+
+    def set_task(self, gain):
+        self.gain = gain
+
+    def action(self, action):
+        return self.gain * action
+
+
+def make_env():
+    return gymnasium.wrappers.TimeLimit(HiddenMotor(PendulumEnv()), 200)
