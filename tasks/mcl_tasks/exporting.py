@@ -17,9 +17,14 @@ from mcl_tasks.models import check_free
 
 
 def write_onnx(
-    module: nn.Module, inputs: Mapping[str, Tensor], outputs: list[str], about: Mapping[str, Any], path: Path
+    module: nn.Module,
+    inputs: Mapping[str, Tensor],
+    outputs: list[str],
+    about: Mapping[str, Any],
+    path: Path,
+    free_axes: int = 1,
 ) -> None:
-    """Each input's first axis is a batch of any size. `about` goes into the file's metadata, each value as JSON."""
+    """Each input's first `free_axes` may have any size. `about` goes into the metadata, each value as JSON."""
     if not find_spec("onnxscript"):
         raise UserError("Export needs the onnx extra. In the project's folder, run: pip install '.[onnx]'")
     check_free(path)
@@ -31,7 +36,7 @@ def write_onnx(
             tuple(inputs.values()),
             input_names=list(inputs),
             output_names=outputs,
-            dynamic_shapes=({0: torch.export.Dim.DYNAMIC},) * len(inputs),
+            dynamic_shapes=(dict.fromkeys(range(free_axes), torch.export.Dim.DYNAMIC),) * len(inputs),
             verbose=False,
         )
     assert program
