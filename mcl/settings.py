@@ -10,6 +10,7 @@ from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
 from mcl.errors import UserError, quoted
+from mcl.plugins import own_name
 
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
 Width = Annotated[int, Field(ge=1, le=16_384)]
@@ -55,9 +56,13 @@ class Configurable:
     def settings(self) -> dict[str, Any]:
         """The settings as JSON values."""
         values = {name: getattr(self, name) for name in setting_names(type(self))}
-        # pydantic would run an iterator to its end, and take a callable dataclass for data.
-        values |= {name: OWN_OBJECT for name, each in values.items() if callable(each) or isinstance(each, Iterator)}
+        values |= {name: OWN_OBJECT for name, value in values.items() if _is_code(value)}
         return dict(to_jsonable_python(values, fallback=lambda _: OWN_OBJECT))
+
+
+def _is_code(value: object) -> bool:
+    """pydantic would run an iterator to its end, and take a callable dataclass of the user's own for data."""
+    return isinstance(value, Iterator) or (callable(value) and own_name(type(value)) is not None)
 
 
 def check_names(names: Iterable[str], *classes: type) -> None:
