@@ -14,12 +14,8 @@ from mcl.hardware import keep_freed_memory
 from mcl_tasks import Images, plotting
 from mcl_tasks.inputs.images.preprocessing import Preprocessing
 
-IMAGES_PER_CLASS, TEST_EPISODES = 20, 1500
-DROPOUTS = {
-    "no dropout": {},
-    "one mask per task": {"dropout": 0.5},
-    "one mask per image": {"dropout": 0.5, "shared_mask": False},
-}
+IMAGES_PER_CLASS, TEST_EPISODES = 20, 1000
+DROPOUTS = {"no dropout": 0.0, "dropout 0.5": 0.5}
 
 
 class Scarce(Images):
@@ -42,12 +38,12 @@ class Scarce(Images):
 
 def main(out):
     tasks = Scarce("miniimagenet", shots=1, queries=5, grid=0, preprocessing=Preprocessing(28))
-    recipe = replace(tasks.recipe, steps=1500, validations=5, validation_episodes=200)
+    recipe = replace(tasks.recipe, steps=1500, validations=5, validation_episodes=200, episodes=10)
     figure, axes = plotting.panels(1, 2, 4.4, 3.4)
     for method, panel in zip(("protonet", "l2ae"), axes, strict=True):
         scores = {}
-        for index, (name, options) in enumerate(DROPOUTS.items()):
-            learner = mcl.METHODS[method](tasks.spec, norm="batch", **options)
+        for index, (name, dropout) in enumerate(DROPOUTS.items()):
+            learner = mcl.METHODS[method](tasks.spec, norm="batch", dropout=dropout)
             history = mcl.train(learner, tasks, recipe, out=out / f"{method}-{index}", resume=True)
             scores[name] = mcl.evaluate(learner, tasks, TEST_EPISODES)
             last, gain = history[-1], scores[name] - scores["no dropout"]
