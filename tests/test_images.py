@@ -92,6 +92,11 @@ def test_running_statistics_are_those_without_dropout():
     assert (last.running_variance / scope.statistics[last][1]).median().item() == pytest.approx(1, abs=0.3)
 
 
+def test_floats_are_never_taken_for_features():
+    with pytest.raises(mcl.UserError, match="8-bit pixels"):
+        mcl.Cosine(Images(**TINY).spec).encoder(torch.rand(1, 2, 16, 16, 3), mcl.Scope())
+
+
 def test_a_module_is_probed_where_it_lives():
     assert Images(**TINY | {"backbone": nn.Conv2d(3, 7, 3, device="meta")}).spec.features == (1, 1, 7)
 
@@ -137,7 +142,7 @@ def test_a_model_folder_is_frozen_cached_and_not_copied(tiny_vit, photos, cli, m
     assert results["mean"] > 0.8
     assert "pretrained elsewhere" in results["notes"][0]
     assert not any("backbone" in name for name in Run("run").best_weights())
-    monkeypatch.delattr("mcl_tasks.inputs.images.hub.load_network")
+    monkeypatch.delattr("mcl_tasks.inputs.hub.load_network")
     assert cli("evaluate run --json").json == results
 
 

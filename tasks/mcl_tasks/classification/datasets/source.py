@@ -22,10 +22,6 @@ from mcl_tasks.inputs.cache import Rows, cached, fingerprint
 from mcl_tasks.inputs.images.preprocessing import Pixels, Preprocessing
 
 
-def images_at_once(preprocessing: Preprocessing) -> int:
-    return preprocessing.at_once
-
-
 @dataclass
 class Source:
     name: str

@@ -11,14 +11,13 @@ import torch
 from pydantic import Field
 from torch import nn
 
-from mcl import Encoder, Scope, Spec, UserError
+from mcl import Encoder, Scope, UserError
 from mcl.encoders.base import Folded, device_of
 from mcl.encoders.convnets import Conv4, ResNet12
 from mcl.files import under
 from mcl.random import seeded
 from mcl.runs import Run
 from mcl.settings import Configurable
-from mcl_tasks.classification.episodes import class_spec
 from mcl_tasks.inputs.images.encoder import ChannelsFirst, ImageEncoder
 from mcl_tasks.inputs.images.hub import HubEncoder, HubModel
 from mcl_tasks.inputs.images.preprocessing import Preprocessing
@@ -65,7 +64,7 @@ class Backbone(Configurable):
     def _usual_preprocessing(self, framed: Preprocessing | None) -> Preprocessing:
         if not self.hub:
             return framed or Preprocessing(84, 92)
-        own = getattr(self.hub, "preprocessing", None) or Preprocessing(224, 256)
+        own = self.hub.preprocessing or Preprocessing(224, 256)
         return replace(own, resize=None) if framed else own
 
     def _start_from(self, run: Run) -> None:
@@ -102,6 +101,3 @@ class Backbone(Configurable):
         return ImageEncoder(
             network, self.preprocess, grid=self.grid, frozen=self.freeze, whiten=whiten, bf16=self.mixed_precision
         )
-
-    def spec_for(self, ways: int, shots: int) -> Spec:
-        return class_spec(self.encoder, self.features, ways, shots)

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from mcl import Encoder, Scope
+from mcl import Encoder, Scope, UserError
 from mcl.encoders.base import Folded
 from mcl.encoders.plain import per_image
 from mcl.hardware import has_fast_bf16
@@ -59,7 +59,8 @@ class ImageEncoder(Encoder):
     def identity(self, device: torch.device) -> str:
         """Equal for two frozen encoders only if their `embed` is."""
         hub = self.backbone.model if isinstance(self.backbone, HubEncoder) else None
-        digest = sha256(repr((hub or self.backbone, self.grid, self.bf16 and has_fast_bf16(device))).encode())
+        network = (hub, hub.version) if hub else self.backbone
+        digest = sha256(repr((network, self.grid, self.bf16 and has_fast_bf16(device))).encode())
         tensors = list(self.backbone.state_dict().values())
         if isinstance(self.backbone, Folded):  # A user's code may change under the same weights, but its output tells.
             pixels = torch.randint(256, self.preprocess.shape, dtype=torch.uint8, generator=torch.Generator())
@@ -70,6 +71,8 @@ class ImageEncoder(Encoder):
 
     def embed(self, pixels: Tensor, scope: Scope) -> Tensor:
         """8-bit pixels [tasks, examples, height, width, channels], as `preprocess` gives them -> features."""
+        if pixels.dtype != torch.uint8:
+            raise UserError(f"Expected 8-bit pixels, but got {pixels.dtype}. Give torch.uint8, from 0 to 255.")
         images = pixels / 255
         if pixels.shape[-1] == 3:
             images = (images - images.new_tensor(self.mean)) / images.new_tensor(self.std)
@@ -81,8 +84,6 @@ class ImageEncoder(Encoder):
         return features
 
     def forward(self, x: Tensor, scope: Scope) -> Tensor:
-        if x.dtype != torch.uint8:
-            x = x.as_subclass(Features)
         return self.refine(x.as_subclass(Tensor) if isinstance(x, Features) else self.embed(x, scope), scope)
 
     def refine(self, features: Tensor, scope: Scope) -> Tensor:

@@ -17,8 +17,6 @@ from torch import Tensor
 
 from mcl import UserError
 from mcl_tasks.inputs.images import levels
-from mcl_tasks.inputs.images.preprocessing import Pixels as Pixels
-from mcl_tasks.inputs.images.preprocessing import Preprocessing as Preprocessing
 
 pillow_heif.register_heif_opener()
 
