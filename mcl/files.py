@@ -5,14 +5,14 @@ import os
 import shutil
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
 from secrets import token_hex
 from typing import Any
 
 import torch
-from filelock import FileLock
+from filelock import BaseFileLock, FileLock
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
@@ -70,13 +70,28 @@ def locked(path: Path) -> Iterator[None]:
     A thread may take it again while it holds it, and the system frees it when its process dies.
     """
     target = path.resolve()
-    lock = FileLock(target.with_name(f".{target.name}.lock"), is_singleton=True)
+    marker = target.with_name(f".{target.name}.lock")
+    lock = FileLock(marker, is_singleton=True)
     with writing(path):
-        lock.acquire()
+        marker.parent.mkdir(parents=True, exist_ok=True)
+        while not _acquired(lock, marker):
+            lock.release()
     try:
         yield
     finally:
+        if lock.lock_counter == 1:
+            with suppress(OSError):  # Windows keeps a file that is open.
+                marker.unlink()
         lock.release()
+
+
+def _acquired(lock: BaseFileLock, marker: Path) -> bool:
+    """A writer removes the marker when it is done, and a lock on a removed file keeps nobody out."""
+    with marker.open("ab") as witness:
+        lock.acquire()
+        with suppress(FileNotFoundError):
+            return os.path.samestat(os.fstat(witness.fileno()), marker.stat())
+    return False
 
 
 def write_text(path: Path, text: str) -> None:

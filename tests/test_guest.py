@@ -97,8 +97,9 @@ def test_writers_under_the_lock_lose_nothing():
             files.write_text(path, before + letter)
 
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(append, "abcd"))
-    assert sorted(path.read_text()) == list("abcd")
+        list(pool.map(append, "abcdefgh"))
+    assert sorted(path.read_text()) == list("abcdefgh")
+    assert list(Path().iterdir()) == [path]
 
 
 def test_runs_that_start_together_get_a_folder_each(monkeypatch):
