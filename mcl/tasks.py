@@ -127,7 +127,8 @@ class Tasks(Configurable, ABC):
         episode = self.sample(TaskRandom(range(2), split=split))
         if not isinstance(episode, Given):
             return (identity or self.settings) | {"class": type(self).__name__}
-        drawn = [part.double().numpy(force=True) for each in vars(episode).values() for part in (each.x, each.y)]
+        parts = episode.known.x, episode.known.y, episode.asked.x, episode.asked.y
+        drawn = [part.double().numpy(force=True) for part in parts]
         return identity | {"drawn": sha256(b"".join(part.round(3).tobytes() for part in drawn)).hexdigest()[:12]}
 
     def own_test(self, learner: Learner, recipe: Recipe, episodes: int, seed: int) -> Score | None:

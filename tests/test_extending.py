@@ -126,6 +126,23 @@ def test_a_subclass_never_comes_back_as_its_parent():
     assert mcl.evaluate(*load("run", learner=Doubled), 4).mean == mcl.evaluate(learner, tasks, 4).mean
 
 
+class Shifted(Sinusoid):
+    def sample(self, rng):
+        return mcl.Given.divide(super().sample(rng).asked, self.shots)
+
+
+def test_nor_does_a_parent_come_back_as_its_subclass(cli):
+    for tasks, folder in ((Sinusoid(), "parent"), (Shifted(), "child")):
+        mcl.train(mcl.AMCL(tasks.spec), tasks, SHORT, out=folder)
+    compared = cli("evaluate parent child --domain test_extending:Shifted --json").json
+    assert [each["mean"] for each in compared] == [Run(folder).results["mean"] for folder in ("parent", "child")]
+    assert compared[1]["difference"] is None
+    assert "published" not in compared[1]
+    for given in ({"tasks": Shifted}, {"learner": Doubled}):
+        with pytest.raises(mcl.UserError, match="not made with test_extending"):
+            load("parent", **given)
+
+
 def test_a_subclass_that_format_1_stored_under_its_parents_name_opens_when_it_is_given():
     tasks = Sinusoid()
     mcl.train(Doubled(tasks.spec), tasks, SHORT, out="run")

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from mcl import METHODS
 from mcl.designs import is_made_with, method_named
 from mcl.hardware import pick_device
 from mcl.results import Results, summarise
@@ -26,9 +27,11 @@ def evaluate_runs(
     learners, families = [method_named(each) for each in methods], [domain_named(each) for each in domains]
     experiments = []
     for run in runs:
-        config = run.config
-        learner = next((each for each in learners if is_made_with(config["learner"], each)), None)
-        family = next((each for each in families if is_made_on(config["tasks"], each)), None)
+        design, tasks = run.config["learner"], run.config["tasks"]
+        # A subclass may go by its parent's name, and must not take the parent's run.
+        own_method, own_tasks = "class" in design or design["method"] not in METHODS, "class" in tasks
+        learner = next((each for each in learners if own_method and is_made_with(design, each)), None)
+        family = next((each for each in families if own_tasks and is_made_on(tasks, each)), None)
         if len(runs) == 1:
             learner, family = learner or next(iter(learners), None), family or next(iter(families), None)
         experiments.append(trained(run, _meant_for(run, runs, changes), learner, family))

@@ -24,7 +24,8 @@ class Domain:
     presets: Mapping[str, Callable[[str, Settings], Settings]] = field(default_factory=lambda: {"quick": no_preset})
     """Each gives the settings that differ from the defaults, for a method and the user's own settings.
 
-    A method of the user's own goes by the name of the built-in one that it derives from, if there is one.
+    A method of the user's own goes by the name of the built-in one that it derives from, or else by
+    "module:Class".
     """
     plots: Callable[[Any, Learner], dict[str, Figure]] | None = None
     changeable: tuple[str, ...] = ()

@@ -19,7 +19,7 @@ from mcl.plugins import own_name
 from mcl.progress import shown
 from mcl.results import Results
 from mcl.runs import Run
-from mcl.settings import setting_names
+from mcl.settings import OWN_OBJECT, setting_names
 from mcl_tasks import plotting
 from mcl_tasks.experiments.domain import Domain, Settings
 from mcl_tasks.experiments.planning import divide
@@ -41,9 +41,8 @@ class Experiment:
         method, parts = divide(domain, settings)
         Recipe(**parts["recipe"])  # A mistake here should not wait for data to load.
         tasks = domain.tasks(**parts["tasks"])
-        return Experiment(
-            domain, tasks, method(tasks.spec, **parts["learner"]), replace(tasks.recipe, **parts["recipe"])
-        )
+        learner = method(tasks.spec, **parts["learner"])
+        return Experiment(domain, tasks, learner, replace(tasks.recipe, **parts["recipe"]))
 
     @staticmethod
     def reopen(run: Run, changes: Settings, learner: Any = None, tasks: Any = None) -> "Experiment":
@@ -52,6 +51,9 @@ class Experiment:
         try:
             domain = domain_of(config["tasks"], tasks)
             method = method_of(config["learner"], learner, domain.methods)
+            for part, cls in (("tasks", domain.tasks), ("learner", method)):
+                if own_name(cls) and config["format"] > 1 and "class" not in config[part]:
+                    raise UserError(f"It was not made with {own_name(cls)}. Leave that out.")
             code = {name: changes[name] for name in own_code(config["learner"], method) if name in changes}
             changes = {name: value for name, value in changes.items() if name not in code}
             free = {*domain.changeable, *own_code(config["tasks"], domain.tasks)}
@@ -140,7 +142,7 @@ class Experiment:
         for flag, owner in (("--domain", self.tasks), ("--method", self.learner)):
             words += [flag, name] if (name := own_name(type(owner))) else []
             for setting in own_code(owner.settings, type(owner)):
-                value = owner.settings[setting]
+                value = str(owner.settings[setting]).replace(OWN_OBJECT, "module:name")
                 words += ["--env", value] if setting == "env" else ["--set", f"{setting}={value}"]
         return shlex.join(words)
 

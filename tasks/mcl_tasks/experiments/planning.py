@@ -59,7 +59,8 @@ def _preset(domain: Domain, preset: str, classes: dict[str, type], chosen: Setti
     parent = next((cls for cls in classes["learner"].mro() if cls in known), None)
     meant = classes | {"learner": parent or Learner}
     parts: dict[str, Settings] = {part: {} for part in PARTS}
-    for name, value in domain.presets[preset]((parent or classes["learner"]).method, chosen).items():  # type: ignore[attr-defined]
+    method = parent.method if parent else str(own_name(classes["learner"]))
+    for name, value in domain.presets[preset](method, chosen).items():
         try:
             takers = _takers(name, meant)
         except UserError as error:

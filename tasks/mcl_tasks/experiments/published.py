@@ -3,6 +3,7 @@
 from typing import Any
 
 from mcl import Learner, Tasks
+from mcl.plugins import own_name
 
 # (data set or tasks, backbone, method, ways) -> shots -> figure
 _FIGURES: dict[tuple[str, str, str, int], dict[int, float]] = {
@@ -33,6 +34,8 @@ def published(tasks: Tasks, learner: Learner) -> dict[str, float]:
     settings: dict[str, Any] = tasks.settings
     subject = settings.get("dataset", tasks.name)
     required = {"noise": 0, "frequency_spread": 0, "queries": 5 if subject == "omniglot" else 15}
+    if own_name(type(tasks)) or own_name(type(learner)):
+        return {}
     if any(settings.get(name, value) != value for name, value in required.items()) or tasks.notes():
         return {}
     if (learner.norm == "batch") != learner.method.startswith("l2ae"):
