@@ -1,24 +1,24 @@
-"""Five-fold cross-validation by series, so that every series is tested once.
+"""The default for tables beside its rivals, cross-validated over each table's series, with 3 rows known.
 
-python benchmarks/folds.py TABLE TASK X Y
+python benchmarks/folds.py TABLE TASK X Y [TABLE TASK X Y ...]
 """
 
 import sys
+from pathlib import Path
+from statistics import fmean, geometric_mean
 
-import numpy as np
+from mcl_tasks import plan
 
-import mcl
-from mcl_tasks.experiments.experiment import DOMAINS, Experiment
-
-settings = dict(zip(("table", "task", "x", "y"), sys.argv[1:], strict=True))
+tables = [dict(zip(("table", "task", "x", "y"), sys.argv[at:], strict=False)) for at in range(1, len(sys.argv), 4)]
 for forecast in (False, True):
-    per_series = {}
-    for fold in range(5):
-        run = Experiment.plan(DOMAINS["table"], settings | {"fold": fold, "forecast": forecast})
-        mcl.train(run.learner, run.tasks, run.recipe)
-        score = run.test()
-        for name, each in {"mse": score, **score.beside}.items():
-            per_series.setdefault(name, []).extend(each.values.reshape(-1, score.distinct).mean(0))
-    print("first rows known" if forecast else "random rows known", f"({len(per_series['mse'])} series)")
-    for name, values in per_series.items():
-        print(" ", mcl.Score(name, np.array(values)))
+    print("The first rows known" if forecast else "Random rows known")
+    ratios, inside = [], []
+    for table in tables:
+        score = plan("regress", **table, forecast=forecast, fold="all").test()
+        ratios.append(score.mean / score.beside["process"].mean)
+        inside.append(score.beside["coverage"].mean)
+        print(f"  {Path(table['table']).stem}, {score.distinct} series: {ratios[-1]:.3f} of the process's MSE")
+        for each in (score, *score.beside.values()):
+            print("   ", each)
+        print("    less the process:", score - score.beside["process"])
+    print(f"  Geometric mean {geometric_mean(ratios):.3f}; {fmean(inside):.1%} of rows inside the 90% interval")

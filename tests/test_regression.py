@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import mcl
-from mcl_tasks import Sinusoid
-from mcl_tasks.experiments.experiment import DOMAINS, Experiment
+from mcl_tasks import Sinusoid, plan
+from mcl_tasks.regression.presets import SINUSOID
 
 
 def test_test_tasks_follow_the_papers_protocol():
@@ -45,13 +45,14 @@ def test_a_score_does_not_depend_on_how_many_tasks_are_evaluated():
     )
 
 
-@pytest.mark.parametrize("method", [name for name in DOMAINS["sinusoid"].methods if name != "pooled"])
+@pytest.mark.parametrize("method", [name for name in SINUSOID.methods if name != "pooled"])
 def test_every_method_beats_the_best_curve_that_ignores_the_support(method):
-    run = Experiment.plan(DOMAINS["sinusoid"], {"method": method, "shots": 10, "batch": 20, "rate": 0.01})
+    run = plan("regress", method=method, shots=10, batch=20, rate=0.01)
+    steps = 10 if method == "amcl-process" else 150 if "mcl" in method else 400
     mcl.train(
         run.learner,
         run.tasks,
-        replace(run.recipe, steps=150 if "mcl" in method else 400, validations=1, validation_episodes=20),
+        replace(run.recipe, steps=steps, validations=1, validation_episodes=20),
     )
     # The mean curve leaves E[A^2] / 2 - E[A]^2 (2 / pi)^2 E[cos(x)^2], which is 3.0.
     assert run.test(200).mean < 2.0

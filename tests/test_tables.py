@@ -1,4 +1,4 @@
-"""Tables as people save them, training on them, and the saved regressor."""
+"""Tables as tasks: episodes, folds, reports and what is refused."""
 
 import csv
 import io
@@ -89,8 +89,10 @@ def test_unusable_tables_are_refused(change, settings, message):
 
 def test_from_a_table_to_predictions(cli):
     write(lines() + "s1,3,raised,NA\n")
-    results = cli("regress --table table.csv --task id --x t --x kind --y y --steps 300 --out run --json").json
-    assert results["method"] == "amcl-ridge"
+    results = cli(
+        "regress --table table.csv --task id --x t --x kind --y y --steps 4 --set fold=0 --out run --json"
+    ).json
+    assert results["method"] == "amcl-process"
     assert results["mean"] < 1 < 10 < results["beside"]["pooled"]["mean"]
     assert 0.8 < results["beside"]["coverage"]["mean"] < 0.97
     assert results["notes"][:2] == [
@@ -119,8 +121,6 @@ def test_from_a_table_to_predictions(cli):
     rows = {"id": ["=a", "=a", "b", "b"], "t": [2, 6] * 2, "kind": ["$plain"] * 4, "y": [2, 6, 6, 18]}
     several = Regressor.from_run("gone").fit(rows)
     assert several.predict(rows | {"t": [4] * 4}).prediction == pytest.approx([4, 4, 12, 12], abs=1)
-    with pytest.raises(mcl.UserError, match="knows rows of '=a', 'b' only"):
-        several.predict(rows | {"id": ["c"] * 4})
     several.save("several")
     printed = cli("predict several --csv", write("id,t,kind\n=a,-1,$plain\n", "new.csv")).out
     assert next(csv.DictReader(io.StringIO(printed))).items() >= {"id": "'=a", "t": "-1"}.items()

@@ -16,6 +16,8 @@ def regress(
     y: Annotated[str | None, Option(help="The column to predict.")] = None,
     categorical: Annotated[list[str] | None, Option(help="An input whose numbers are categories.")] = None,
     decimal: o.Decimal = None,
+    dates: o.Dates = None,
+    sheet: o.Sheet = None,
     method: o.Method = None,
     preset: o.Preset = None,
     steps: o.Steps = None,
@@ -28,5 +30,6 @@ def regress(
 ) -> None:
     """Train, test and plot on sinusoids, or on a table."""
     settings = o.gather(config, assignments, method=method, preset=preset, steps=steps, seed=seed)
-    settings |= o.given(shots=shots, table=table, task=task, x=x, y=y, categorical=categorical, decimal=decimal)
+    settings |= o.given(shots=shots, table=table, task=task, x=x, y=y, categorical=categorical)
+    settings |= o.given(decimal=decimal, dates=dates, sheet=sheet)
     start("regress", settings, out, device, as_json)

@@ -6,12 +6,13 @@ from mcl.learners.gradient import ANIL, MAML, MetaSGD
 from mcl.learners.l2ae import L2AE, L2AED
 from mcl.learners.mcl import AMCL, MCL
 from mcl.learners.metric import Cosine, Matching, ProtoNet, Relation
+from mcl.learners.processes.mixture import AMCLProcess
 from mcl.learners.recurrent import RL2
 from mcl.learners.ridge import AMCLRidge
 from mcl.learners.whitened import Whitened
 
 _LEARNERS: list[type[Learner]] = [
-    *(MCL, AMCL, AMCLRidge, L2AE, L2AED),
+    *(MCL, AMCL, AMCLRidge, AMCLProcess, L2AE, L2AED),
     *(ProtoNet, Cosine, Whitened, Matching, Relation),
     *(MAML, ANIL, MetaSGD, CAVIA, Concat, Pooled, RL2),
 ]

@@ -8,10 +8,10 @@ from mcl.designs import Design
 from mcl.plugins import is_named, own_name, registered, resolve
 from mcl_tasks.classification.presets import IMAGES, PRETRAINING
 from mcl_tasks.experiments.domain import Domain, Settings
-from mcl_tasks.regression.presets import SINUSOID, TABLE
+from mcl_tasks.regression.presets import GP, SINUSOID, TABLE
 from mcl_tasks.reinforcement.presets import REINFORCEMENT
 
-DOMAINS = {domain.tasks.name: domain for domain in (SINUSOID, TABLE, REINFORCEMENT, IMAGES, PRETRAINING)}
+DOMAINS = {domain.tasks.name: domain for domain in (SINUSOID, TABLE, GP, REINFORCEMENT, IMAGES, PRETRAINING)}
 COMMANDS = {"regress": "sinusoid", "navigate": "reinforcement", "classify": "images", "pretrain": "pretraining"}
 
 

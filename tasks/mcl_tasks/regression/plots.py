@@ -1,14 +1,25 @@
-"""Fits on test tasks (MCL, Figure 4), and the components as basis functions."""
+"""Fits on test tasks (MCL, Figure 4), the components as basis functions, and series with their bands."""
 
 from copy import deepcopy
+from math import ceil
+from typing import Any, NamedTuple
 
 import torch
+from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
+from torch import Tensor
 
-from mcl import MCL, Learner, TaskRandom
+from mcl import MCL, Given, Learner, TaskRandom
+from mcl.progress import printable
+from mcl_tasks.inputs.tables.columns import Column
 from mcl_tasks.plotting import literal, panels
+from mcl_tasks.regression.gp import GaussianCurves
+from mcl_tasks.regression.outputs import LEVEL, Values, interval
+from mcl_tasks.regression.series import predict_each
 from mcl_tasks.regression.sinusoid import LIMIT, Sinusoid
-from mcl_tasks.regression.table import HALF_WIDTH_90, Table
+from mcl_tasks.regression.table import Table
+
+MOST_PANELS = 12
 
 
 @torch.no_grad()
@@ -33,26 +44,76 @@ def sinusoid_plots(tasks: Sinusoid, learner: Learner) -> dict[str, Figure]:
     return figures
 
 
-@torch.no_grad()
-def table_plots(tasks: Table, learner: Learner) -> dict[str, Figure]:
-    """Held-out series against their first numeric input, with 90% intervals."""
-    learner = deepcopy(learner).cpu()
-    episode = tasks.sample(TaskRandom(range(min(6, tasks.distinct("test"))), split="test"))
-    support, rows = episode.known, episode.asked
-    outputs = learner(support)(rows.x)
-    *inputs, target = tasks.columns
-    index = next((index for index, column in enumerate(inputs) if not column.categories), 0)
-    x = rows.x[..., sum(column.width for column in inputs[:index])] * inputs[index].spread + inputs[index].mean
-    y, mean = (values[..., 0] * target.spread + target.mean for values in (rows.y, outputs))
-    half = HALF_WIDTH_90 * outputs[..., 1].exp() * target.spread
-    figure, axes = panels(2, 3)
-    for task, name in enumerate(tasks.names("test")[:6]):
-        each, asked, known = axes[task], rows.mask[task], slice(tasks.shots)
-        each.errorbar(x[task, asked], mean[task, asked], half[task, asked], fmt="_", label="prediction, 90% interval")
-        each.plot(x[task, asked], y[task, asked], ".", color="C1", label="truth")
-        each.plot(x[task, known], y[task, known], "k^", label="known")
-        each.set(title=literal(f"{tasks.task} {name}"), xlabel=literal(inputs[index].name), ylabel=literal(target.name))
-    for each in axes[len(x) :]:
+class Panel(NamedTuple):
+    """One series. Rows are encoded: their inputs, then their target."""
+
+    title: str
+    known: Tensor
+    line: Tensor
+    """The inputs at which `band` has the prediction and the interval's ends."""
+    band: tuple[Values, ...]
+    truth: Tensor | None = None
+
+
+def _time(columns: list[Column]) -> tuple[Column, int]:
+    """The first input that is no category, if there is one, and its place in an encoded row."""
+    index = next((index for index, column in enumerate(columns[:-1]) if not column.categories), 0)
+    return columns[index], sum(column.width for column in columns[:index])
+
+
+def along_time(columns: list[Column], x: Tensor) -> Tensor:
+    """Where to draw a series with these inputs: on a fine grid if they differ in time alone, else at each."""
+    column, place = _time(columns)
+    times = x[:, place]
+    if column.categories or (x != x[0]).any(0).nonzero()[:, 0].tolist() != [place]:
+        return x[(x[:, : column.width].argmax(1) if column.categories else times).argsort()]
+    grid = x[:1].repeat(100, 1)
+    grid[:, place] = torch.linspace(times.min(), times.max(), len(grid))
+    return grid
+
+
+def draw_series(columns: list[Column], series: list[Panel], level: float) -> Figure:
+    (column, place), target = _time(columns), columns[-1]
+
+    def times(rows: Tensor) -> Any:
+        return rows[:, : column.width].argmax(1) if column.categories else column.restore(rows[:, place].numpy())
+
+    across = min(3, len(series))
+    figure, axes = panels(ceil(len(series) / across), across, *((6.0, 4.0) if across == 1 else (3.4, 2.8)))
+    for each, (title, known, line, (mean, low, high), truth) in zip(axes, series, strict=False):
+        each.fill_between(times(line), low, high, alpha=0.25, color="C0", label=f"{100 * level:g}% interval")
+        each.plot(times(line), mean, marker="_" if len(line) == 1 else "", label="prediction")
+        each.plot(times(known), target.restore(known[:, -1].numpy()), "k^", label="known")
+        if truth is not None:
+            each.plot(times(truth), target.restore(truth[:, -1].numpy()), ".", color="C1", label="truth")
+        if column.categories:
+            each.set_xticks(range(column.width), [literal(printable(name)) for name in column.categories])
+        elif column.date:
+            each.xaxis.set_major_formatter(ConciseDateFormatter(each.xaxis.get_major_locator()))
+        words = {"title": title, "xlabel": column.name, "ylabel": target.name}
+        each.set(**{part: literal(printable(text)) for part, text in words.items()})
+    for each in axes[len(series) :]:
         each.remove()
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
-    return {"fits": figure}
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False)
+    return figure
+
+
+def _fits(learner: Learner, episode: Given, titles: list[str], columns: list[Column], least: float | None) -> Figure:
+    learner, series = deepcopy(learner).cpu(), []
+    for task, title in enumerate(titles):
+        known, truth = (part.context[task, part.mask[task]] for part in (episode.known, episode.asked))
+        line = along_time(columns, torch.cat([known, truth])[:, :-1])
+        band = interval(predict_each(learner, [(known, line)]), columns[-1], least)
+        series.append(Panel(title, known, line, band, truth))
+    return draw_series(columns, series, LEVEL)
+
+
+def table_plots(tasks: Table, learner: Learner) -> dict[str, Figure]:
+    titles = [f"{tasks.task} {name}" for name in tasks.names("test")[:6]]
+    episode = tasks.sample(TaskRandom(range(len(titles)), split="test"))
+    return {"fits": _fits(learner, episode, titles, tasks.columns, tasks.least)}
+
+
+def gp_plots(tasks: GaussianCurves, learner: Learner) -> dict[str, Figure]:
+    episode = tasks.sample(TaskRandom(range(6), split="test"))
+    return {"fits": _fits(learner, episode, [""] * 6, [Column("x"), Column("y")], None)}

@@ -1,7 +1,8 @@
 """Regression's presets."""
 
-from mcl_tasks.experiments.domain import Domain, Settings, methods_for
-from mcl_tasks.regression.plots import sinusoid_plots, table_plots
+from mcl_tasks.experiments.domain import Domain, Settings, if_taken, methods_for
+from mcl_tasks.regression.gp import GaussianCurves
+from mcl_tasks.regression.plots import gp_plots, sinusoid_plots, table_plots
 from mcl_tasks.regression.sinusoid import Sinusoid
 from mcl_tasks.regression.table import Table
 
@@ -23,12 +24,19 @@ def _quick(method: str, chosen: Settings) -> Settings:
 
 def _paper(method: str, chosen: Settings) -> Settings:
     """The architecture as printed. The paper gives no optimiser for regression, so that stays the quick one."""
-    printed: Settings = {"activation": "relu", "deep_summary": False, "relative_steps": False}
+    printed = {"activation": "relu"} | if_taken(method, deep_summary=False, relative_steps=False)
     return _quick(method, chosen) | printed | ({"step_size": 0.01} if method == "amcl" else {})
 
 
 def _for_table(method: str, chosen: Settings) -> Settings:
-    return {"summarise": False}
+    if method == "amcl-process":
+        return {"fold": "auto", "rate": 1e-2, "weight_decay": 0.01, "validations": 4}
+    # The others start from nothing, so few series do not mean few steps.
+    return {"fold": "auto", "steps": 600} | if_taken(method, summarise=False)
+
+
+def _for_gp(method: str, chosen: Settings) -> Settings:
+    return {"steps": 800, "rate": 2e-2} if method == "amcl-process" else {}
 
 
 SINUSOID = Domain(
@@ -36,8 +44,9 @@ SINUSOID = Domain(
 )
 TABLE = Domain(
     Table,
-    methods_for("values", "amcl-ridge"),
+    methods_for("values", "amcl-process"),
     {"quick": _for_table},
     table_plots,
-    ("table", "shots", "forecast", "decimal"),
+    ("table", "shots", "forecast", "decimal", "dates", "sheet"),
 )
+GP = Domain(GaussianCurves, methods_for("values", "amcl-process"), {"quick": _for_gp}, gp_plots)

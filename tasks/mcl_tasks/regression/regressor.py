@@ -1,72 +1,73 @@
 """From a few rows of a new series to predictions, with intervals, for its other rows."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+import logging
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from matplotlib.figure import Figure
+from pydantic import TypeAdapter
 from torch import Tensor
 
-from mcl import METHODS, Examples, UserError
+from mcl import UserError
+from mcl.designs import build_learner
+from mcl.errors import listed
 from mcl.files import under
-from mcl.progress import console
 from mcl.runs import Run
-from mcl_tasks.inputs.tables.columns import complete, encode
-from mcl_tasks.inputs.tables.reading import DecimalMark, Sheet
+from mcl_tasks import plotting
+from mcl_tasks.inputs.tables.columns import complete, labels
+from mcl_tasks.inputs.tables.dates import DateOrder
+from mcl_tasks.inputs.tables.reading import NO_CATEGORY, DecimalMark, Sheet
 from mcl_tasks.models import read_model, write_model
-from mcl_tasks.regression.table import HALF_WIDTH_90, Table
+from mcl_tasks.regression.layout import Layout
+from mcl_tasks.regression.outputs import LEVEL, Values, check_level, interval, rounding, spec_for
+from mcl_tasks.regression.plots import MOST_PANELS, Panel, along_time, draw_series
+from mcl_tasks.regression.prediction import FIGURES, Prediction
+from mcl_tasks.regression.series import MOST_KNOWN, grouped, predict_each
+from mcl_tasks.regression.table import Table
 
-Rows = str | Path | Mapping[str, Iterable[object]]
-# A standardised input beyond this lies far outside what training saw, most often from another unit.
-FAR = 6
+Rows = Any
+"""A file, a data frame or a dict of columns."""
 
-
-@dataclass(frozen=True)
-class Prediction:
-    """One value per row, in the target's units, and NaN for a row with an empty input."""
-
-    prediction: NDArray[np.float64]
-    low: NDArray[np.float64]
-    high: NDArray[np.float64]
-    """The 90% interval."""
-    rows: Sheet
+logger = logging.getLogger(__name__)
 
 
 class Regressor:
-    """A run on a table, adapted to new series. Rows are a file, a dict of columns or a data frame.
+    """A run on a table, adapted to new series. Rows are a file, a data frame or a dict of columns.
 
     The task column may be left out when there is one series. With it, each series is adapted to by itself.
+    A series with no rows yet gets the prediction for any new series.
     """
 
-    def __init__(self, design: dict[str, Any], weights: Mapping[str, Tensor]) -> None:
+    def __init__(self, design: dict[str, Any], weights: Mapping[str, Tensor], learner: Any = None) -> None:
         """Use `from_run` or `load`."""
-        self._design, options = design, dict(design["learner"])
-        self._table = Table(Path("training table"), **design["table"])
-        self._learner = METHODS[options.pop("method")](self._table.spec, **options).eval()
+        self._design, self._layout = design, TypeAdapter(Layout).validate_python(design["table"])
+        spec = spec_for(self._layout.columns, self._layout.least)
+        self._learner = build_learner(design["learner"], spec, learner).eval()
         self._learner.load_state_dict(weights)
-        self._rows = torch.empty(0, self._table.spec.context)
+        self._rows = torch.empty(0, spec.context)
         self._series: list[str] = []
 
     @classmethod
-    def from_run(cls, run: str | Path) -> Self:
+    def from_run(cls, run: str | Path, *, learner: Any = None) -> Self:
+        """`learner` is the method's class, if it is one of your own."""
         config = Run(run).config
-        if config["tasks"]["name"] != Table.name or config["learner"]["method"] not in METHODS:
+        if config["tasks"]["name"] != Table.name:
             raise UserError(f"{run} is not a run on a table. Make one with: mcl regress --table FILE")
-        table = {name: config["tasks"][name] for name in ("task", "x", "y", "columns")}
-        return cls({"table": table, "learner": config["learner"]}, Run(run).best_weights())
+        table = {name: value for name, value in config["tasks"].items() if name in Layout.__annotations__}
+        return cls({"table": table, "learner": config["learner"]}, Run(run).best_weights(), learner)
 
     @classmethod
-    def load(cls, path: str | Path) -> Self:
+    def load(cls, path: str | Path, *, learner: Any = None) -> Self:
         tensors, notes = read_model(Path(path), "regressor")
-        self = cls(notes["design"], under("learner.", tensors))
+        self = cls(notes["design"], under("learner.", tensors), learner)
         self._rows, self._series = tensors["rows"], notes["series"]
         return self
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
-        self._check_fitted()
         tensors = self._learner.state_dict(prefix="learner.")
         notes = {"design": self._design, "series": self._series}
         write_model(Path(path), "regressor", tensors | {"rows": self._rows}, notes, overwrite)
@@ -74,21 +75,35 @@ class Regressor:
     @property
     def counts_(self) -> dict[str, int]:
         """How many rows of each series it knows. A series without a name is ""."""
-        return {name: self._series.count(name) for name in dict.fromkeys(self._series)}
+        return dict(Counter(self._series))
 
-    def fit(self, rows: Rows, *, decimal: DecimalMark | None = None) -> Self:
+    def fit(
+        self,
+        rows: Rows,
+        *,
+        decimal: DecimalMark | None = None,
+        dates: DateOrder | None = None,
+        sheet: str | None = None,
+    ) -> Self:
         """Adapt to these rows, in place of any earlier ones."""
-        self._rows, self._series = self._known(rows, decimal, "")
+        self._rows, self._series = self._known(rows, [], decimal, dates, sheet)
         return self
 
-    def partial_fit(self, rows: Rows, *, decimal: DecimalMark | None = None) -> Self:
+    def partial_fit(
+        self,
+        rows: Rows,
+        *,
+        decimal: DecimalMark | None = None,
+        dates: DateOrder | None = None,
+        sheet: str | None = None,
+    ) -> Self:
         """Adapt to further rows as well. Rows that it already has count once."""
-        more, series = self._known(rows, decimal, self._only_series)
+        more, series = self._known(rows, list(self.counts_), decimal, dates, sheet)
         earlier = self._series
         if set(earlier) == {""}:
             if len(set(series)) > 1:
                 raise UserError(
-                    f"The model's rows name no series, but these name several in '{self._table.task}'. Give one."
+                    f"The model's rows name no series, but these name several in '{self._layout.task}'. Give one."
                 )
             earlier = series[:1] * len(earlier)
         seen = {(name, *row) for name, row in zip(earlier, self._rows.tolist(), strict=True)}
@@ -96,70 +111,114 @@ class Regressor:
         self._rows, self._series = torch.cat([self._rows, more[new]]), earlier + [series[index] for index in new]
         return self
 
-    @torch.no_grad()
-    def predict(self, rows: Rows, *, decimal: DecimalMark | None = None) -> Prediction:
-        self._check_fitted()
-        *inputs, target = self._table.columns
-        sheet = self._read(rows, self._table.x)
-        x, series = self._encode(sheet, len(inputs), decimal), np.array(self._names(sheet, self._only_series))
-        if set(self._series) == {""} and len(set(series)) == 1:
-            series[:] = ""
-        outputs = torch.empty(len(x), 2)
-        for name in dict.fromkeys(series.tolist()):
-            known = self._rows[None, np.array(self._series) == name]
-            if not known.numel():
+    def predict(
+        self,
+        rows: Rows,
+        *,
+        level: float = LEVEL,
+        decimal: DecimalMark | None = None,
+        dates: DateOrder | None = None,
+        sheet: str | None = None,
+    ) -> Prediction:
+        """Each row's prediction, with an interval that should hold a share `level` of such rows."""
+        check_level(level)
+        layout, known = self._layout, self.counts_
+        asked = Sheet(rows, layout.x, [layout.task], sheet, every_row=True)
+        x, faults = layout.encode(asked, layout.columns[:-1], decimal, dates)
+        names = self._names(asked, list(known))
+        faults |= {at: f"{asked.where(at)} has an empty input." for at in x.isnan().any(1).nonzero()[:, 0].tolist()}
+        if layout.task in asked.columns:
+            blank = (at for at, name in enumerate(names) if name.casefold() in NO_CATEGORY and name not in known)
+            faults |= {at: f"{asked.where(at)} names no series in '{layout.task}'." for at in blank}
+        faults |= asked.faults
+        series = grouped((name, at) for at, name in enumerate(names) if at not in faults)
+        if set(known) == {""} and series:
+            if len(series) > 1:
                 raise UserError(
-                    f"{sheet.path} asks about {self._table.task} '{name}', but the model knows rows of "
-                    f"{', '.join(map(repr, self.counts_))} only. Adapt it to some rows of that series first."
+                    f"The model's rows name no series, but {asked.path} names several in '{layout.task}'. Give one."
                 )
-            predictor = self._learner(Examples.unpadded(known[..., :-1], known[..., -1:]))
-            outputs[series == name] = predictor(x[None, series == name])[0]
-        mean, log_spread = outputs.double().numpy().T
-        mean, half = mean * target.spread + target.mean, HALF_WIDTH_90 * np.exp(log_spread) * target.spread
-        return Prediction(mean, mean - half, mean + half, sheet)
+            series = {"": next(iter(series.values()))}
+        if new := [name for name in series if name not in known]:
+            subject = f"{layout.task} {listed(new, 5)}" if any(new) else "this series"
+            logger.warning(f"The model has no rows of {subject}, so it predicts what it would for any new series.")
+        figures = np.full((len(FIGURES), len(x)), np.nan)
+        if series:
+            order = [at for rows in series.values() for at in rows]
+            figures[:, order] = self._answer({name: x[rows] for name, rows in series.items()}, level)
+        panels = {name: x[rows] for name, rows in list(series.items())[:MOST_PANELS]}
+        return Prediction(*figures, asked, level, faults, rows, panels)
 
-    @property
-    def _only_series(self) -> str | None:
-        names = set(self._series) or {""}
-        return names.pop() if len(names) == 1 else None
+    def plot(self, *predictions: Prediction) -> Figure:
+        """Each series of these predictions (the first twelve), with its known rows and its band."""
+        asked: dict[str, list[Tensor]] = grouped(pair for each in predictions for pair in each.series.items())
+        if not asked:
+            raise UserError("No row could be predicted, so there is nothing to plot.")
+        layout, level, known, panels = self._layout, predictions[0].level, self._known_rows(), []
+        for name, parts in list(asked.items())[:MOST_PANELS]:
+            rows, x = known.get(name, self._rows[:0]), torch.cat(parts)
+            line = along_time(layout.columns, torch.cat([x, rows[:, :-1]]))
+            title = f"{layout.task} {name}" if name else ""
+            panels.append(Panel(title, rows, line, self._answer({name: line}, level)))
+        return draw_series(layout.columns, panels, level)
 
-    def _check_fitted(self) -> None:
-        if not self._series:
-            raise UserError("This regressor has no rows yet. Call fit first.")
+    def records(
+        self, paths: Iterable[Path], *, level: float = LEVEL, plot: Path | None = None, **reading: Any
+    ) -> Iterator[dict[str, Any]]:
+        """What `mcl predict` prints. A file that fails gives one record with its error, and the others go on."""
+        check_level(level)
+        if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+            raise UserError(f"A plot is a .png, .svg or .pdf file, and {plot} is not. Choose another name.")
+        predictions = []
+        for path in paths:
+            try:
+                predictions.append(self.predict(path, level=level, **reading))
+            except (UserError, OSError) as error:
+                yield dict.fromkeys(FIGURES) | {"error": str(error)}
+            else:
+                yield from predictions[-1].records()
+        if plot and any(each.series for each in predictions):
+            plotting.save(self.plot(*predictions), plot)
 
-    def _read(self, rows: Rows, names: list[str]) -> Sheet:
-        optional = [self._table.task]
-        return (
-            Sheet.read(Path(rows), names, optional) if isinstance(rows, str | Path) else Sheet.of(rows, names, optional)
-        )
+    def _known_rows(self) -> dict[str, Tensor]:
+        places = grouped((name, at) for at, name in enumerate(self._series))
+        return {name: self._rows[rows] for name, rows in places.items()}
 
-    def _names(self, sheet: Sheet, default: str | None) -> list[str]:
-        task = self._table.task
+    def _answer(self, asked: dict[str, Tensor], level: float) -> tuple[Values, ...]:
+        """The prediction and the interval at each series' encoded inputs, end to end."""
+        known, target = self._known_rows(), self._layout.columns[-1]
+        if long := [name or "the series" for name in asked if len(known.get(name, ())) > MOST_KNOWN]:
+            logger.warning(f"Of the rows of {listed(long, 5)}, {MOST_KNOWN} evenly spread ones are used.")
+        outputs = predict_each(self._learner, [(known.get(name, self._rows[:0]), x) for name, x in asked.items()])
+        negative = (target.restore(self._rows[:, -1].numpy()) < -rounding(target)).any()
+        return interval(outputs, target, None if negative else self._layout.least, level)
+
+    def _names(self, sheet: Sheet, known: list[str]) -> list[str]:
+        """Each row's series."""
+        task = self._layout.task
         if task in sheet.columns:
-            return sheet.text(task)
-        if default is None:
+            return labels(sheet, task, known)
+        if len(known) > 1:
             raise UserError(f"The model knows several series, so {sheet.path} needs a column '{task}'.")
-        return [default] * len(sheet.lines)
+        name = known[0] if known else ""
+        if name or sheet.others.keys() - {self._layout.y}:
+            taken = f"{task} {name}" if name else "one series"
+            logger.warning(f"{sheet.path} has no column '{task}', so all its rows are taken as {taken}.")
+        return [name] * len(sheet.lines)
 
-    def _encode(self, sheet: Sheet, columns: int, decimal: DecimalMark | None) -> Tensor:
-        encoded = encode(sheet, self._table.columns[:columns], decimal)
-        if far := (encoded.abs() > FAR).any(1).nonzero().flatten().tolist():
-            console.print(
-                f"{sheet.path}, line {sheet.lines[far[0]]} lies far outside the training table. Check its units."
-            )
-        return encoded
-
-    def _known(self, rows: Rows, decimal: DecimalMark | None, default: str | None) -> tuple[Tensor, list[str]]:
-        names = [*self._table.x, self._table.y]
-        sheet = self._read(rows, names)
-        usable = complete(sheet, names, [column.name for column in self._table.columns if column.categories])
+    def _known(
+        self, rows: Rows, known: list[str], decimal: DecimalMark | None, dates: DateOrder | None, sheet: str | None
+    ) -> tuple[Tensor, list[str]]:
+        layout, names = self._layout, [*self._layout.x, self._layout.y]
+        given = Sheet(rows, names, [layout.task], sheet)
+        usable = complete(given, names, [column.name for column in layout.columns if column.categories])
         if not usable.any():
-            raise UserError(f"{sheet.path} has no row with a value in each of: {', '.join(names)}.")
-        if self._table.task in sheet.columns:
-            sheet.check_filled(self._table.task, usable)
-        else:
-            console.print(f"{sheet.path} has no column '{self._table.task}', so its rows are taken as one series.")
+            raise UserError(f"{given.path} has no row with a value in each of: {', '.join(names)}.")
+        series = np.array(self._names(given, known))
+        if layout.task in given.columns:
+            given.check_filled(layout.task, usable & ~np.isin(series, known))
         if not usable.all():
-            console.print(f"Left out rows with an empty cell: {(~usable).sum()}.")
-        encoded, series = self._encode(sheet, len(names), decimal), np.array(self._names(sheet, default))
+            logger.warning(f"Left out rows with an empty cell: {(~usable).sum()}.")
+        encoded, faults = layout.encode(given, layout.columns, decimal, dates)
+        if faults:
+            raise UserError(faults[min(faults)])
         return encoded[torch.from_numpy(usable)], series[usable].tolist()

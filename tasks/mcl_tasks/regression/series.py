@@ -1,14 +1,32 @@
-"""Episodes from series of unequal length."""
+"""Series of unequal length, as episodes and as batches to predict."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
-from mcl import Examples, Given, TaskRandom
+from mcl import Examples, Given, Learner, TaskRandom
 
 MOST_QUERIES = 128
+# A mixed model has few numbers to fit, and its cost is cubic in a series' rows.
+FITTED_ROWS, FITTED_PER_SERIES = 12_000, 48
+MOST_KNOWN, ROWS_AT_ONCE = 512, 2048
+
+Key = TypeVar("Key")
+Value = TypeVar("Value")
+
+
+def grouped(pairs: Iterable[tuple[Key, Value]]) -> dict[Key, list[Value]]:
+    groups: dict[Key, list[Value]] = {}
+    for key, value in pairs:
+        groups.setdefault(key, []).append(value)
+    return groups
 
 
 @dataclass(frozen=True)
@@ -20,16 +38,37 @@ class Series:
     lengths: Tensor
 
     @staticmethod
-    def of(named: dict[str, Tensor]) -> "Series":
-        """Each series is sorted, by its first input foremost, so that the order in the file does not matter."""
-        parts = [rows[np.lexsort(rows.numpy().T[::-1])] for rows in named.values()]
-        return Series(list(named), torch.cat(parts), torch.tensor([len(part) for part in parts]))
+    def of(named: dict[str, NDArray[np.float32]], *, forecast: bool = False) -> "Series":
+        """Each series is sorted, by its first input foremost, so that the order in the file does not matter.
+
+        To forecast, rows that tie in that input are shuffled. In the sorted order the known ones would be the lowest.
+        """
+        parts = []
+        for name, rows in named.items():
+            part = rows[np.lexsort(rows.T[::-1])]
+            if forecast:
+                lots = np.random.default_rng(list(name.encode())).random(len(part))
+                part = part[np.lexsort((lots, part[:, 0]))]
+            parts.append(part)
+        return Series(list(named), torch.from_numpy(np.concatenate(parts)), torch.tensor([len(part) for part in parts]))
+
+    @cached_property
+    def starts(self) -> Tensor:
+        return self.lengths.cumsum(0) - self.lengths
+
+    def examples(self) -> Examples:
+        """The series side by side, for a mixed model. Of a large table, a fixed sample of series and of their rows."""
+        count = min(len(self.names), FITTED_ROWS // min(int(self.lengths.max()), FITTED_PER_SERIES))
+        lengths = self.lengths[:count, None]
+        places = self._shuffled(TaskRandom(range(count), split="train"), lengths, FITTED_PER_SERIES, fixed=0)
+        rows = self.rows[self.starts[:count, None] + places * (places < lengths)]
+        return Examples(rows[..., :-1], rows[..., -1:], places < lengths)
 
     def episode(self, rng: TaskRandom, shots: int, forecast: bool) -> Given:
         """Training draws series at random. Validation and tests cycle through them, so that each counts alike."""
         training = rng.split == "train"
         chosen = rng.integers(below=len(self.names)) if training else torch.tensor(rng.indices) % len(self.names)
-        lengths, starts = self.lengths[chosen, None], (self.lengths.cumsum(0) - self.lengths)[chosen, None]
+        lengths, starts = self.lengths[chosen, None], self.starts[chosen, None]
         most, known = shots, torch.full_like(lengths, shots)
         if training and not forecast:  # `mcl adapt` takes any number of rows, so training varies it.
             most = 2 * shots
@@ -47,3 +86,26 @@ class Series:
         drawn = fixed + rng.distinct(count, below=(lengths[:, 0] - fixed).clamp(min=count))
         places = torch.cat([torch.arange(fixed).expand(len(rng), -1), drawn], 1)
         return places.gather(1, (places >= lengths).argsort(stable=True))
+
+
+@torch.no_grad()
+def predict_each(learner: Learner, pairs: list[tuple[Tensor, Tensor]]) -> Tensor:
+    """The outputs, end to end, for each series' known rows and asked inputs. Series of like size share a batch."""
+    outputs = {}
+    sizes = [(min(len(known), MOST_KNOWN), len(x).bit_length()) for known, x in pairs]
+    for (count, bits), members in grouped((size, index) for index, size in enumerate(sizes)).items():
+        at_once = max(1, ROWS_AT_ONCE // (count + 2**bits))
+        for batch in (members[start : start + at_once] for start in range(0, len(members), at_once)):
+            known = torch.stack([_thinned(pairs[index][0]) for index in batch])
+            rows = known if count else known.new_zeros(len(batch), 1, known.shape[-1])
+            predictor = learner(Examples(rows[..., :-1], rows[..., -1:], torch.full(rows.shape[:2], count > 0)))
+            x = pad_sequence([pairs[index][1] for index in batch], batch_first=True)
+            answers = torch.cat([predictor(part) for part in x.split(ROWS_AT_ONCE, 1)], 1)
+            outputs |= {index: answer[: len(pairs[index][1])] for index, answer in zip(batch, answers, strict=True)}
+    return torch.cat([outputs[index] for index in range(len(pairs))])
+
+
+def _thinned(rows: Tensor) -> Tensor:
+    if len(rows) <= MOST_KNOWN:
+        return rows
+    return rows[np.lexsort(rows.numpy().T[::-1])][torch.linspace(0, len(rows) - 1, MOST_KNOWN).round().long()]

@@ -3,16 +3,17 @@
 from dataclasses import dataclass
 from functools import cached_property
 from math import pi
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import torch
 import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
-from mcl import MLP, Examples, Given, Recipe, Spec, TaskRandom, Tasks
+from mcl import MLP, Examples, Given, Learner, Recipe, Score, Spec, TaskRandom, Tasks
 from mcl.protocol import Predictor
 from mcl.settings import NonNegative, Share
+from mcl_tasks.experiments.published import published
 
 LIMIT = 5.0
 TEST_POINTS = 1000
@@ -45,9 +46,10 @@ class Sinusoid(Tasks):
 
     @cached_property
     def spec(self) -> Spec:
+        activation = getattr(F, self.activation)
         return Spec(
             kind="values",
-            encoder=lambda extra: MLP([1 + extra, 40, 40], getattr(F, self.activation)),
+            encoder=lambda extra: MLP([1 + extra, 40, 40], activation),
             features=(40,),
             outputs=1,
             loss=squared_error,
@@ -74,3 +76,6 @@ class Sinusoid(Tasks):
 
     def measure(self, episode: Given, support: Examples, predictor: Predictor) -> dict[str, Tensor]:
         return {"mse": squared_error(predictor(episode.asked.x), episode.asked)}
+
+    def reported(self, score: Score, learner: Learner, recipe: Recipe) -> dict[str, Any]:
+        return published(self, learner)

@@ -1,54 +1,55 @@
 """Meta-learning from a table of many short series: devices, patients, batches."""
 
-from dataclasses import KW_ONLY, dataclass, field
+import logging
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
-from hashlib import sha256
+from math import ceil
 from pathlib import Path
-from statistics import NormalDist
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 import numpy as np
-import torch.nn.functional as F
+import torch
 from pydantic import BeforeValidator, Field
 from torch import Tensor
 
-from mcl import MLP, Examples, Given, Learner, Recipe, Spec, TaskRandom, Tasks, UserError
+import mcl
+from mcl import Examples, Given, Learner, Recipe, Score, Spec, TaskRandom, Tasks, UserError
+from mcl.errors import listed
+from mcl.learners.processes.mixture import AMCLProcess
+from mcl.progress import progress, shown
 from mcl.protocol import Predictor
 from mcl.random import Split
 from mcl.settings import Count
-from mcl_tasks.inputs.tables.columns import Column, complete, encode, fit_columns, is_categorical
+from mcl_tasks.inputs.tables.columns import Column, encode, fit_columns, is_categorical
+from mcl_tasks.inputs.tables.dates import DateOrder
 from mcl_tasks.inputs.tables.reading import DecimalMark, Sheet
-from mcl_tasks.regression.pooled import fit_pooled
+from mcl_tasks.regression.baselines import fit_rivals
+from mcl_tasks.regression.folds import FOLDS, divide, joined, shuffled
+from mcl_tasks.regression.measurements import Measurements
+from mcl_tasks.regression.outputs import gaussian_loss, interval, mean_error, rounding, spec_for
 from mcl_tasks.regression.series import Series
+from mcl_tasks.regression.strays import check_strays
 
-FOLDS = 5
-FEWEST_SERIES = 8
-HALF_WIDTH_90 = NormalDist().inv_cdf(0.95)
+FEW_SERIES = 100
 
 Names = Annotated[list[str], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)]
 
-
-def gaussian_loss(outputs: Tensor, examples: Examples) -> Tensor:
-    """The negative log-likelihood of a mean and the log of a spread, which is what makes intervals honest."""
-    mean, log_spread = outputs[..., 0], outputs[..., 1].clamp(-8, 8)
-    return examples.mean(((mean - examples.y[..., 0]) / log_spread.exp()).square() / 2 + log_spread)
-
-
-def mean_error(outputs: Tensor, examples: Examples) -> Tensor:
-    return examples.mean((outputs[..., 0] - examples.y[..., 0]).square())
+logger = logging.getLogger(__name__)
 
 
 @dataclass(eq=False, repr=False)
 class Table(Tasks):
     """Each series is a task: `shots` of its rows are known, and the rest are predicted.
 
-    A fifth of the series test, a sixth of the others validate, and the MSE is in the target's own units.
+    `table` is a file, a data frame or a dict of columns. The MSE is in the target's own units.
     """
 
     name = "table"
     metric = "mse"
     higher_is_better = False
     protocol = ("task", "x", "y", "shots", "forecast", "series", "digest")
+    baselines = ("process", "mixed", "pooled")
 
     table: Path | None = None
     _: KW_ONLY
@@ -59,107 +60,136 @@ class Table(Tasks):
     categorical: Names = field(default_factory=list)
     """Inputs to read as categories although they look like numbers."""
     decimal: DecimalMark | None = None
-    fold: Annotated[int, Field(ge=0, lt=FOLDS)] = 0
-    """Which fifth of the series is the test set."""
+    dates: DateOrder | None = None
+    sheet: str | None = None
+    fold: Annotated[int, Field(ge=0, lt=FOLDS)] | Literal["all", "auto"] = 0
+    """Which fifth of the series is the test set. With "all", a run is fitted on every series, and its test is a
+    cross-validation. "auto" is that for few series, and else 0."""
     forecast: bool = False
     """Know the rows that come first by the first input, and not random ones."""
+    keep_positive: bool = True
+    """Keep predictions and intervals from going below 0, if no known value of the target does."""
     # These are found out on creation, and stored so that a run means the same everywhere.
     columns: list[Column] = field(default_factory=list)
+    least: float | None = None
+    """The target's least value in training, if it is kept positive."""
+    ranges: list[tuple[float, float]] = field(default_factory=list)
+    """The least and the greatest value in training of each encoded column. Format 1 has none."""
     series: dict[Split, list[str]] = field(default_factory=dict)
     digest: str = ""
+    frame: Any = field(default=None, metadata={"setting": False})
+    """Where `table` goes if it is no file. A run does not store it."""
 
     def __post_init__(self) -> None:
+        if not isinstance(self.table, str | Path | None):
+            self.table, self.frame = None, self.table
         super().__post_init__()
         names = [self.task, *self.x, self.y]
-        if not (self.table and self.x and all(names)) or len({name.casefold() for name in names}) < len(names):
+        if not (self.x and all(names)) or len(set(names)) < len(names):
             raise UserError("A table needs --table FILE and different columns for --task, --x and --y.")
         if strangers := set(self.categorical) - set(self.x):
             raise UserError(f"'{min(strangers)}' is named as categorical, but is not among the --x columns.")
-        if not self.columns:
-            self.table = self.table.resolve()
-            self.categorical = [name for name in self.x if is_categorical(self._sheet, name, self.categorical)]
-            self.series = self.series or self._divide()
-            training = self._complete & np.isin(self._sheet.text(self.task), self.series["train"])
-            self.columns = fit_columns(self._sheet, [*self.x, self.y], self.categorical, training, self.decimal)
-            self.digest = self._contents[1]
+        if not self.digest:
+            self.table = self.table and self.table.resolve()
+            if not self.columns:
+                self.categorical = [name for name in self.x if is_categorical(self._sheet, name, self.categorical)]
+                self._sheet.check_filled(self.task, self._rows.complete)
+                self.series = self.series or self._divide()
+                self._fit_columns()
+            fitted = self._encoded.numpy()[self._rows.rows(self._fitted_names)]
+            self.ranges = list(zip(fitted.min(0).tolist(), fitted.max(0).tolist(), strict=True))
+            self.digest = self._digest
+
+    def _divide(self) -> dict[Split, list[str]]:
+        usable = self._rows.longer(self.shots, self._rows.rows_of)
+        if len(usable) < FOLDS:
+            raise UserError(
+                f"{self._sheet.path} has {len(usable)} series ('{self.task}') with over {self.shots} complete rows, "
+                f"but training and testing need {FOLDS}. Add series, or lower --shots."
+            )
+        if self.fold == "auto":
+            self.fold = "all" if len(usable) <= FEW_SERIES else 0
+        return divide(shuffled(usable), None if self.fold == "all" else self.fold)
+
+    def _fit_columns(self) -> None:
+        sheet, training = self._sheet, self._rows.rows(self.series["train"])
+        self.columns = fit_columns(sheet, [*self.x, self.y], self.categorical, training, self.decimal, self.dates)
+        if self.columns[-1].date:
+            raise UserError(f"The target '{self.y}' holds dates. Give a number, such as the days since a start.")
+        plain = [each.name for each in self.columns if not (each.categories or each.date)]
+        numbers = sheet.numbers(plain, self.decimal)
+        for name, values in numbers.items():
+            check_strays(sheet, name, values)
+        if not np.ptp(numbers[self.y][self._rows.complete]):
+            raise UserError(f"The target '{self.y}' has the same value on every row. Choose another --y.")
+        least = float(numbers[self.y][self._rows.rows(self._fitted_names)].min())
+        self.least = least if self.keep_positive and least >= 0 else None
 
     @cached_property
     def _sheet(self) -> Sheet:
-        if not (self.table and self.table.is_file()):
+        if self.table is None and self.frame is None:
+            raise UserError("The table is missing. Give its path with --table, or table=... in Python.")
+        if self.table and not self.table.is_file():
             raise UserError(f"There is no file {self.table}. Give the table's path with --table.")
-        return Sheet.read(self.table, [self.task, *self.x, self.y])
+        return Sheet(self.table or self.frame, [self.task, *self.x, self.y], sheet=self.sheet)
 
     @cached_property
-    def _complete(self) -> np.typing.NDArray[np.bool_]:
-        rows = complete(self._sheet, [*self.x, self.y], self.categorical)
-        self._sheet.check_filled(self.task, rows)
-        return rows
+    def _rows(self) -> Measurements:
+        known = [name for names in self.series.values() for name in names]
+        return Measurements(self._sheet, self.task, [*self.x, self.y], self.categorical, known)
 
     @cached_property
-    def _rows_of(self) -> dict[str, list[int]]:
-        rows: dict[str, list[int]] = {}
-        for index in self._complete.nonzero()[0].tolist():
-            rows.setdefault(self._sheet.text(self.task)[index], []).append(index)
-        return rows
-
-    def _divide(self) -> dict[Split, list[str]]:
-        usable = [name for name, rows in self._rows_of.items() if len(rows) > self.shots]
-        if len(usable) < FEWEST_SERIES:
-            raise UserError(
-                f"{self.table} has {len(usable)} series ('{self.task}') with over {self.shots} complete rows, but "
-                f"training and testing need {FEWEST_SERIES}. Add series, or lower --shots."
-            )
-        usable.sort(key=lambda name: sha256(name.encode()).digest())
-        test = usable[self.fold :: FOLDS]
-        rest = [name for index, name in enumerate(usable) if index % FOLDS != self.fold]
-        validation = max(2, len(rest) // 6)
-        return {"train": rest[validation:], "val": rest[:validation], "test": test}
+    def _encoded(self) -> Tensor:
+        return encode(self._sheet, self.columns, self.decimal, self.dates)
 
     @cached_property
-    def _contents(self) -> tuple[Tensor, str]:
-        """The encoded rows, and a digest of them that ignores their order."""
-        encoded = encode(self._sheet, self.columns, self.decimal)
-        whole = Series.of({name: encoded[rows] for name, rows in sorted(self._rows_of.items())})
-        digest = sha256(repr((whole.names, self.columns)).encode() + whole.rows.numpy().tobytes())
-        return encoded, digest.hexdigest()[:16]
+    def _digest(self) -> str:
+        return self._rows.digest(self._encoded, self.columns)
 
     @cached_property
     def _splits(self) -> dict[Split, Series]:
-        encoded, digest = self._contents
-        if digest != self.digest:
+        if self._digest != self.digest:
             raise UserError(
-                f"{self.table} differs from the table that the run was made on. Give that one, or train anew."
+                f"{self._sheet.path} differs from the table that the run was made on. Give that one, or train anew."
+            )
+        if self.forecast and self.columns[0].categories:
+            raise UserError(
+                f"A forecast goes by the first --x, but '{self.x[0]}' holds categories, which have no order. "
+                "Put a column of numbers or dates first."
             )
         splits = {}
-        for split, listed in self.series.items():
-            names = [name for name in listed if len(self._rows_of.get(name, [])) > self.shots]
-            if not names:
-                raise UserError(f"No {split} series in {self.table} has over {self.shots} rows. Lower --shots.")
-            splits[split] = Series.of({name: encoded[self._rows_of[name]] for name in names})
+        for split, among in self.series.items():
+            if not (names := self._rows.longer(self.shots, among)):
+                raise UserError(f"No {split} series in {self._sheet.path} has over {self.shots} rows. Lower --shots.")
+            splits[split] = self._rows.series(self._encoded, names, forecast=self.forecast)
         return splits
 
     @cached_property
-    def _pooled(self) -> Predictor:
-        return fit_pooled(self._splits["train"].rows, self._splits["val"].rows)
+    def _fitted_names(self) -> list[str]:
+        """A mixed model needs no episodes and no early stop, so it gets the validation and the short series too."""
+        learned = self._rows.longer(0, self.series["train"] + self.series["val"])
+        return shuffled({*learned, *set(self._rows.short(self.shots)).difference(self.series["test"])})
+
+    @cached_property
+    def _fitted(self) -> Examples:
+        return self._rows.series(self._encoded, self._fitted_names).examples()
+
+    @cached_property
+    def _rivals(self) -> dict[str, Callable[[Examples], Predictor]]:
+        return fit_rivals(self._fitted, self._splits["train"].rows, self._splits["val"].rows)
 
     @cached_property
     def spec(self) -> Spec:
-        inputs = sum(column.width for column in self.columns[:-1])
-        return Spec(
-            kind="values",
-            encoder=lambda extra: MLP([inputs + extra, 32, 32], F.silu),
-            features=(32,),
-            outputs=2,
-            loss=mean_error,
-            context=inputs + 1,
-            components=16,
-        )
+        return spec_for(self.columns, self.least)
 
     @property
     def recipe(self) -> Recipe:
-        tested = len(self.series["test"])
+        tested, trained = len(self.series["test"]), len(self.series["train"])
         episodes = tested * max(1, min(50, 5000 // tested))
-        return Recipe(steps=600, batch=32, weight_decay=0.1, validations=20, validation_episodes=300, episodes=episodes)
+        recipe = Recipe(batch=32, weight_decay=0.1, validations=20, validation_episodes=300, episodes=episodes)
+        if self.fold == "all" and tested <= FEW_SERIES:
+            return replace(recipe, steps=trained // 2, validation_episodes=100)
+        return replace(recipe, steps=min(max(600, 2 * trained), 1500))
 
     def names(self, split: Split) -> list[str]:
         """The split's series, in the order in which validation and test episodes cycle through them."""
@@ -168,8 +198,38 @@ class Table(Tasks):
     def distinct(self, split: Split) -> int:
         return len(self.names(split))
 
+    def tested_on(self, split: Split) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.protocol} | {"series": self.series["test"]}
+
+    def seen_by(self, learner: Learner) -> Tasks:
+        """The learner's columns are found by their names or, if all have other names, by their order."""
+        theirs, names = learner.spec.inputs.get("columns"), [*self.x, self.y]
+        if not theirs or theirs == self.columns:
+            return super().seen_by(learner)
+        if {each.name for each in theirs[:-1]} == set(self.x):
+            names = [*(each.name for each in theirs[:-1]), self.y]
+        if len(names) != len(theirs) or any(
+            name != each.name and each.name in names for name, each in zip(names, theirs, strict=True)
+        ):
+            raise UserError(
+                f"The learner was built for the columns {listed([each.name for each in theirs])}, "
+                f"but this table has {listed(names)}. Give it the same inputs and target."
+            )
+        columns = [replace(each, name=name) for each, name in zip(theirs, names, strict=True)]
+        categorical, least = [each.name for each in columns if each.categories], learner.spec.inputs["least"]
+        return replace(self, x=names[:-1], categorical=categorical, columns=columns, least=least, digest="")
+
+    def initialise(self, learner: Learner) -> None:
+        if isinstance(learner, AMCLProcess):
+            learner.start(self._fitted.to(learner.device))
+
     def prepared(self, learner: Learner, split: Split) -> "Table":
         self.distinct(split)  # This reads the file, so that a fault in it shows before a run is created.
+        if split == "test" and self.fold == "all":
+            logger.warning(
+                "These series were all trained on, so this score is too good. "
+                "The cross-validated one is in the run's results, and 'mcl evaluate' repeats it."
+            )
         return self
 
     def sample(self, rng: TaskRandom) -> Given:
@@ -179,21 +239,43 @@ class Table(Tasks):
         return gaussian_loss(outputs, query)
 
     def measure(self, episode: Given, support: Examples, predictor: Predictor) -> dict[str, Tensor]:
-        query, units = episode.asked, self.columns[-1].spread ** 2
-        outputs = predictor(query.x)
-        inside = (outputs[..., 0] - query.y[..., 0]).abs() <= HALF_WIDTH_90 * outputs[..., 1].exp()
+        query, target = episode.asked, self.columns[-1]
+        truth = target.restore(query.y[..., 0].numpy())
+        mean, low, high = interval(predictor(query.x), target, self.least)
+        inside = (low - rounding(target) <= truth) & (truth <= high + rounding(target))
+        rivals = {name: rival(episode.known)(query.x) for name, rival in self._rivals.items()}
         return {
-            "mse": mean_error(outputs, query).double() * units,
-            "pooled": mean_error(self._pooled(query.x), query).double() * units,
-            "coverage": query.mean(inside.float()),
+            "mse": query.mean(torch.from_numpy(mean - truth).square()),
+            **{name: mean_error(outputs, query).double() * target.spread**2 for name, outputs in rivals.items()},
+            "coverage": query.mean(torch.from_numpy(inside).double()),
+        }
+
+    def own_test(self, learner: Learner, recipe: Recipe, episodes: int, seed: int) -> Score | None:
+        """Each fold's series are predicted by a fresh learner with the same settings, which never saw them."""
+        if self.fold != "all":
+            return None
+        names, scores = self.names("test"), []
+        with progress("Cross-validating", FOLDS) as advance:
+            for fold in range(FOLDS):
+                with shown(quiet=True):
+                    tasks = replace(self, fold=fold, series=divide(names, fold), columns=[], digest="")
+                    fresh = replace(learner, spec=tasks.spec)
+                    mcl.train(fresh, tasks, recipe, device=str(learner.device))
+                    count = tasks.distinct("test") * ceil(episodes / len(names))
+                    scores.append(mcl.evaluate(fresh, tasks, count, seed=seed))
+                advance(1)
+        return joined(scores, episodes)
+
+    def labels(self, learner: Learner) -> dict[str, str]:
+        return {
+            "process": "hierarchical Gaussian process",
+            "mixed": "linear mixed model",
+            "pooled": "one curve for all (pooled)",
+            "coverage": "inside the 90% interval (coverage)",
         }
 
     def notes(self) -> list[str]:
-        notes = [
-            f"Read {each.name} as categories: {', '.join(each.categories)}." for each in self.columns if each.categories
-        ]
-        if gaps := np.array(self._sheet.lines)[~self._complete].tolist():
-            notes.append(f"Left out rows with an empty cell: {len(gaps)}, the first on line {gaps[0]}.")
-        if short := [name for name, rows in self._rows_of.items() if len(rows) <= self.shots]:
-            notes.append(f"Left out series with {self.shots} rows or fewer: {len(short)}, the first '{short[0]}'.")
-        return [*notes, f"The ± figures are over {self.distinct('test')} held-out series."]
+        tested = f"The ± figures are over {self.distinct('test')} held-out series."
+        if self.fold == "all":
+            tested += f" They come from {FOLDS}-fold cross-validation, and the saved model is fitted on all the series."
+        return [*(each.note for each in self.columns if each.note), *self._rows.notes(self.shots), tested]

@@ -1,0 +1,79 @@
+"""Meta-components that are Gaussian processes, scored by Bayes' rule. This goes beyond the paper."""
+
+from dataclasses import dataclass, replace
+from math import ceil, log1p
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from mcl.components import MetaComponents
+from mcl.errors import UserError
+from mcl.learners.base import Learner
+from mcl.learners.processes.gaussian import Posterior, Process
+from mcl.learners.processes.hierarchy import SIZES, Hierarchy
+from mcl.protocol import Examples, Predictor
+from mcl.settings import Width
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class AMCLProcess(Learner):
+    """Each meta-component is a kind of series: a learned change to the curve and the sizes of one `Hierarchy`.
+
+    A component's score is the probability that the support is of its kind, and the prediction is the scored sum
+    of the components' posteriors (as in eq. 4). All start close to the hierarchy, which `start` fits, so few series
+    lose nothing, and many move the components apart into shapes that no one Gaussian process holds.
+    """
+
+    method = "amcl-process"
+    kinds = ("values",)
+
+    components: Width = 32
+    """At most this many are used, and two for every twelve series that `start` is given."""
+
+    def build(self) -> None:
+        spec = self.spec
+        if spec.outputs > 2:
+            raise UserError(f"'{self.method}' predicts one value and its spread, not {spec.outputs} outputs.")
+        self.hierarchy = Hierarchy(spec.context - 1)
+        self.bank = MetaComponents(self.components, (1 + SIZES, spec.width + 1))
+        self.bank.components.detach().mul_(0.1)
+        # Each component's prior odds, length and overall size, as logarithms. Opposite pairs keep them centred.
+        drawn = torch.randn(3, self.components) * torch.tensor([[0.0], [0.2], [0.2]])
+        self.traits = nn.Parameter(torch.stack([drawn, -drawn], -1).flatten(1)[:, : self.components].contiguous())
+
+    def start(self, examples: Examples) -> None:
+        self.hierarchy.fit(examples)
+
+    def forward(self, support: Examples) -> Predictor:
+        hierarchy, hyper, scope = self.hierarchy, self.hierarchy.hyper, self.scope()
+        series = int(hierarchy.count)
+        used = 2 * ceil(series / 12) or self.components
+        bank, (log_odds, log_length, log_size) = self.bank.components[:used], self.traits[:, :used].double()
+        # Hyperparameters from few series fit those too well, so the spread widens, much as Student's t does.
+        caution = log1p(1.6 / series) if series else 0.0
+        warp = hierarchy.warp(1, hyper)
+
+        def processes(x: Tensor) -> Process:
+            """Every component at these rows: [tasks, components, rows]."""
+            places = hierarchy.places(x.double(), hyper)
+            nearby = hierarchy.nearby(places)
+            shared = hierarchy.features(nearby, hyper)[:, :, None]
+            phi = F.pad(torch.stack([self.encoder(each.to(x.dtype), scope) for each in nearby]), (0, 1), value=1.0)
+            curves = shared @ hierarchy.weights + bank[:, 0] @ phi.mT
+            changes = torch.einsum("trf,csf->tcrs", phi[0], bank[:, 1:])
+            log_sizes = (changes + log_size[:, None, None]).clamp(-8, 8)
+            each = hierarchy.around(places[:, None], hyper, curves, log_sizes, log_length.exp()[:, None, None])
+            return replace(each, bases=(*each.bases, shared[0] @ hierarchy.doubt))
+
+        posterior = Posterior(processes(support.x), warp(support.y.double().mT), support.mask[:, None])
+        scores = (log_odds + posterior.evidence).softmax(1)[..., None]
+
+        def predictor(x: Tensor) -> Tensor:
+            means, variances = warp.moments(*posterior.at(processes(x)))
+            mean = (scores * means).sum(1)
+            variance = (scores * (variances + (means - mean[:, None]).square())).sum(1)
+            outputs = torch.stack([mean, variance.log() / 2 + caution], -1)
+            return outputs[..., : self.spec.outputs].to(x.dtype)
+
+        return predictor

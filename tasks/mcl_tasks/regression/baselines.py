@@ -1,0 +1,92 @@
+"""What an analyst would otherwise fit to a table of series. All work on standardised inputs and targets."""
+
+from collections.abc import Callable
+from itertools import product
+from types import SimpleNamespace
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from mcl import Examples
+from mcl.learners.processes.gaussian import Departure, Process, smooth
+from mcl.learners.processes.mixed import MixedModel, Prior, main_input, nystrom, spread_out
+from mcl.protocol import Predictor
+
+MOST_ROWS, CENTRES = 20_000, 100
+# So wide a prior leaves the choice to the likelihood.
+FLAT = 30.0
+
+
+class HierarchicalProcess(MixedModel):
+    """A shared RBF curve, and for each series an intercept, a slope, an RBF departure and noise."""
+
+    def __init__(self, series: Examples) -> None:
+        starts = {"curve": 0, "curve_length": 0, "length": 0, "intercept": -1, "slope": -1, "bend": -1, "noise": -1}
+        super().__init__({name: Prior(start, FLAT) for name, start in starts.items()})
+        self.knots = spread_out(series.x[series.mask].double(), CENTRES)
+        self.fit(series)
+
+    def features(self, x: Tensor, hyper: SimpleNamespace) -> Tensor:
+        return hyper.curve.exp() * nystrom(lambda a, b: smooth(a, b, hyper.curve_length.exp()), x, self.knots)
+
+    def around(self, x: Tensor, hyper: SimpleNamespace) -> Process:
+        ones = torch.ones_like(x[..., 0])
+        line = torch.cat([ones[..., None] * hyper.intercept.exp(), x * hyper.slope.exp()], -1)
+        departure = Departure(ones * hyper.bend.exp(), x, hyper.length.exp())
+        return Process(0 * ones, ones * hyper.noise.exp(), (line,), (departure,))
+
+
+class LinearMixed(MixedModel):
+    """In R's terms, `y ~ ns(time, 4) + other inputs + (time | series)`, fitted by REML."""
+
+    def __init__(self, series: Examples) -> None:
+        super().__init__({"sizes": Prior(-1, FLAT, 2), "link": Prior(0, FLAT), "noise": Prior(-1, FLAT)})
+        self.time = main_input(series)
+        times = series.x[series.mask][:, self.time].double()
+        self.knots = times.quantile(torch.linspace(0, 1, 5).to(times)).unique()
+        self.fit(series)
+
+    def design(self, x: Tensor) -> Tensor:
+        """The fixed effects: 1, the inputs, and the bends of a natural cubic spline in time."""
+        cubes = (x[..., self.time, None] - self.knots).relu() ** 3
+        bends = (cubes[..., :-1] - cubes[..., -1:]) / (self.knots[-1] - self.knots[:-1])
+        return torch.cat([F.pad(x, (1, 0), value=1.0), bends[..., :-1] - bends[..., -1:]], -1)
+
+    def features(self, x: Tensor, hyper: SimpleNamespace) -> Tensor:
+        # To integrate fixed effects out under a flat prior is REML.
+        return FLAT * self.design(x)
+
+    def around(self, x: Tensor, hyper: SimpleNamespace) -> Process:
+        time, (intercept, slope) = x[..., self.time], hyper.sizes.exp()
+        line = torch.stack([intercept + hyper.link * time, slope * time], -1)
+        return Process(0 * time, hyper.noise.exp().expand_as(time), (line,))
+
+
+def fit_pooled(training: Tensor, validation: Tensor) -> Predictor:
+    """One curve through all the series, which ignores a series' own rows. Rows are [inputs, target].
+
+    It is ridge regression on the inputs and on radial features of them.
+    The validation series choose the radius and the ridge.
+    """
+    training, validation = (rows[:: 1 + len(rows) // MOST_ROWS].double() for rows in (training, validation))
+    centres = training[:, :-1].unique(dim=0)
+    centres = centres[:: 1 + len(centres) // CENTRES]
+
+    def fit(radius: float, ridge: float) -> Predictor:
+        def features(x: Tensor) -> Tensor:
+            radial = (-(torch.cdist(x.double(), centres) / radius).square() / 2).exp()
+            return torch.cat([radial, x, torch.ones_like(x[..., :1])], -1)
+
+        rows = features(training[:, :-1])
+        weights = torch.linalg.solve(rows.T @ rows + ridge * torch.eye(rows.shape[1]), rows.T @ training[:, -1:])
+        return lambda x: (features(x) @ weights).to(x.dtype)
+
+    candidates = (fit(*choice) for choice in product((0.3, 1.0, 3.0), (0.01, 1.0)))
+    return min(candidates, key=lambda model: float((model(validation[:, :-1]) - validation[:, -1:]).square().mean()))
+
+
+def fit_rivals(series: Examples, training: Tensor, validation: Tensor) -> dict[str, Callable[[Examples], Predictor]]:
+    """Each maps a support to a predictor, as a learner does."""
+    pooled = fit_pooled(training, validation)
+    return {"process": HierarchicalProcess(series), "mixed": LinearMixed(series), "pooled": lambda support: pooled}

@@ -1,0 +1,33 @@
+"""Dividing series into folds, and joining the folds' scores."""
+
+from collections.abc import Iterable
+from hashlib import sha256
+
+import numpy as np
+
+from mcl import Score
+from mcl.random import Split
+
+FOLDS = 5
+
+
+def shuffled(names: Iterable[str]) -> list[str]:
+    """In an order that looks random, and depends on the names alone."""
+    return sorted(names, key=lambda name: sha256(name.encode()).digest())
+
+
+def divide(names: list[str], fold: int | None) -> dict[Split, list[str]]:
+    """A fifth of the series test, and a sixth of the others validate. With no fold, none is kept from training."""
+    rest = [name for index, name in enumerate(names) if index % FOLDS != fold]
+    validation = max(2, len(rest) // 6)
+    return {"train": rest[validation:], "val": rest[:validation], "test": names if fold is None else names[fold::FOLDS]}
+
+
+def joined(scores: list[Score], episodes: int) -> Score:
+    """One score that cycles through all the series in their order, from each fold's whole cycles."""
+    first, count = scores[0], sum(score.distinct or 0 for score in scores)
+    values = np.empty((first.episodes // (first.distinct or 1), count))
+    for fold, score in enumerate(scores):
+        values[:, fold::FOLDS] = score.values.reshape(len(values), -1)
+    beside = {name: joined([score.beside[name] for score in scores], episodes) for name in first.beside}
+    return Score(first.metric, values.ravel()[:episodes], beside, count)
