@@ -73,8 +73,7 @@ class Sheet:
         self._reading, header, rows = self._header(readings, names, wanted)
         kept, self.faults = dict[int, list[str]](), dict[int, str]()
         for line, row in rows:
-            # Between spaces an empty cell leaves no trace, so a short row could lack any of its cells.
-            shifted = row and self._reading == " " and any(row) and any(header[len(row) :])
+            shifted = self._reading == " " and row and any(row) and any(header[len(row) :])  # Spaces hide a gap.
             if row is None or shifted or (self._reading in SEPARATORS and any(row[len(header) :])):
                 problem = f"{len(row)} cells, but the header has {len(header)}" if row else "a quote that stays open"
                 self.faults[len(kept)] = f"{self.path}, line {line} has {problem}. Check its quotes and the header."
@@ -87,10 +86,10 @@ class Sheet:
                 raise UserError(f"{self.path} is over the limit of {MOST_ROWS:,} rows. Keep a sample of them.")
         if not kept:
             raise UserError(f"{self.path} has a header but no rows. Add some.")
-        grid = [cells[1:] for cells in zip_longest(header, *kept.values(), fillvalue="")]
+        grid = [list(cells[1:]) for cells in zip_longest(header, *kept.values(), fillvalue="")]
         self.lines, places = list(kept), self._places(header, wanted)
-        self.cells = {name: list(grid[places[name]]) for name in wanted if name in places}
-        self.others = {name: list(grid[at]) for at, name in enumerate(header) if name and at not in places.values()}
+        self.cells = {name: grid[places[name]] for name in wanted if name in places}
+        self.others = {name: grid[at] for at, name in enumerate(header) if name and at not in places.values()}
         self.columns = {name: [_tidy(cell) for cell in cells] for name, cells in self.cells.items()}
 
     def _header(self, readings: dict[str, Rows], names: Names, wanted: Names) -> tuple[str, list[str], Rows]:
@@ -120,12 +119,6 @@ class Sheet:
                 places[name] = free.index(spell(name))
                 free[places[name]] = None
         return places
-
-    @classmethod
-    def read(cls, *arguments: Any, others: bool = False, **options: Any) -> "Sheet":
-        return cls(*arguments, **options)
-
-    of = read
 
     def text(self, name: str) -> list[str]:
         return self.columns[name]
