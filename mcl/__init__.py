@@ -14,6 +14,7 @@ from mcl.learners.gradient import ANIL, MAML, MetaSGD
 from mcl.learners.l2ae import L2AE, L2AED
 from mcl.learners.mcl import AMCL, MCL
 from mcl.learners.metric import Cosine, Matching, ProtoNet, Relation
+from mcl.learners.processes.mixture import AMCLProcess
 from mcl.learners.ridge import AMCLRidge
 from mcl.learners.whitened import Whitened
 from mcl.online import Online
@@ -24,8 +25,8 @@ from mcl.scores import Score
 from mcl.tasks import Tasks
 
 __all__ = [
-    "AMCL", "ANIL", "CAVIA", "L2AE", "L2AED", "MAML", "MCL", "METHODS", "MLP", "AMCLRidge", "Concat", "Cosine",
-    "Encoder", "Examples", "Given", "HeadLearner", "Learner", "Matching", "MetaComponents", "MetaSGD", "Online",
-    "Pooled", "ProtoNet", "Recipe", "Relation", "Scope", "Score", "Spec", "TaskRandom", "Tasks",
+    "AMCL", "ANIL", "CAVIA", "L2AE", "L2AED", "MAML", "MCL", "METHODS", "MLP", "AMCLProcess", "AMCLRidge", "Concat",
+    "Cosine", "Encoder", "Examples", "Given", "HeadLearner", "Learner", "Matching", "MetaComponents", "MetaSGD",
+    "Online", "Pooled", "ProtoNet", "Recipe", "Relation", "Scope", "Score", "Spec", "TaskRandom", "Tasks",
     "UserError", "Whitened", "check_learner", "evaluate", "train",
 ]  # fmt: skip

@@ -36,7 +36,7 @@ class Tasks(Configurable, ABC):
     higher_is_better: ClassVar[bool] = True
     protocol: ClassVar[tuple[str, ...]] = ()
     """The settings that decide the test tasks. Two scores can be paired only if these agree."""
-    baselines: ClassVar[tuple[str, ...]] = ("cosine", "pooled", "optimal")
+    baselines: ClassVar[tuple[str, ...]] = ()
     """The figures of `measure` that are a rival's `metric`. Results give the paired difference from each."""
 
     @property
@@ -119,8 +119,6 @@ class Tasks(Configurable, ABC):
     def tested_on(self, split: Split) -> dict[str, Any]:
         """JSON that is equal for two families only if their tasks are. A None or False counts as left out."""
         identity = {name: value for name, value in self.settings.items() if name in self.protocol}
-        if "series" in identity:  # MOVING
-            identity["series"] = identity["series"]["test"]
         if self.protocol and not own_name(type(self).sample):
             return identity
         # No setting tells what the user's own code draws, but its first tasks do.

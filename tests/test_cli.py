@@ -53,7 +53,7 @@ def test_flags_beat_the_config_file_which_beats_the_preset(cli):
     [
         ("regress --shots 0", "'shots' is 0, but it should be greater than or equal to 1"),
         ("regress --steps -1", "'steps' is -1"),
-        ("regress --method l2ae", "Choose one of: amcl, mcl, amcl-ridge, maml"),
+        ("regress --method l2ae", "Choose one of: amcl, mcl, amcl-ridge, amcl-process, maml"),
         ("navigate --method amcl-ridge", "Choose one of: amcl, mcl, maml"),
         ("navigate --rollouts 0", "'rollouts' is 0"),
         ("regress --preset slow", "Choose one of: quick, paper"),

@@ -23,7 +23,6 @@ from mcl.settings import OWN_OBJECT, setting_names
 from mcl_tasks import plotting
 from mcl_tasks.experiments.domain import Domain, Settings
 from mcl_tasks.experiments.planning import divide
-from mcl_tasks.experiments.registry import DOMAINS as DOMAINS
 from mcl_tasks.experiments.registry import domain_named, domain_of
 
 logger = logging.getLogger(__name__)

@@ -64,8 +64,6 @@ def _preset(domain: Domain, preset: str, classes: dict[str, type], chosen: Setti
         try:
             takers = _takers(name, meant)
         except UserError as error:
-            if domain.tasks.name in ("sinusoid", "table") and len(domain.methods) > 1:
-                continue  # MOVING
             raise UserError(f"The preset '{preset}' is at fault: {error}") from None
         for part in takers:
             if not _redeclared(classes[part], name.rpartition(".")[2]):
