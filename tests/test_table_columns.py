@@ -122,6 +122,10 @@ def test_words_are_categories(cells):
     assert fitted(cells)[0].categories == cells
 
 
+def test_a_category_takes_its_commonest_spelling():
+    assert fitted(["OZONE", "ozone", "ozone", "control"])[0].categories == ["control", "ozone"]
+
+
 def test_a_number_among_words_draws_a_remark(caplog):
     assert fitted(["a", "b", "c", "1"])[0].width == 4
     assert "line 1: 'a'" in caplog.text

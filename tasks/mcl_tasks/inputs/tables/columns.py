@@ -168,7 +168,9 @@ def fit_columns(
 
 
 def _fit_categories(sheet: Sheet, name: str) -> Column:
-    spellings = {_key(text): text for text in reversed(labels(sheet, name)) if _key(text) not in NO_CATEGORY}
+    """Each category takes its commonest spelling."""
+    texts = [text for text, _ in Counter(labels(sheet, name)).most_common()]
+    spellings = {_key(text): text for text in reversed(texts) if _key(text) not in NO_CATEGORY}
     if len(spellings) > MOST_CATEGORIES:
         raise UserError(
             f"Column '{name}' has {len(spellings)} categories, over the limit of {MOST_CATEGORIES}. "
