@@ -78,11 +78,17 @@ def heights(rng):
     return t, rng.normal(60, 3) * (1 - np.exp(-rng.lognormal(-2.6, 0.06) * t)) ** 1.5 + rng.normal(0, 0.4, 6)
 
 
+ONSET_NOISE = 0.1
+
+
+def onset_curves(rng, count):
+    onset, rate, plateau = rng.uniform([3, 0.6, 5], [12, 2.5, 15], (count, 3)).T[..., None]
+    return plateau / (1 + np.exp(-rate * (np.arange(16) - onset)))
+
+
 def onsets(rng):
     """Shapes that vary far from linearly: in onset, rate and plateau."""
-    t = np.arange(16.0)
-    onset, rate, plateau = rng.uniform([3, 0.6, 5], [12, 2.5, 15])
-    return t, plateau / (1 + np.exp(-rate * (t - onset))) + rng.normal(0, 0.1, 16)
+    return np.arange(16.0), rng.normal(onset_curves(rng, 1)[0], ONSET_NOISE)
 
 
 FAMILIES = (lines, process, growth, compound, absorption, decay, saturation, panel, walks, seasons, outliers, heights)

@@ -5,11 +5,12 @@ import io
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
 import mcl
-from mcl_tasks import Regressor, Table, load
+from mcl_tasks import Regressor, Table, load, plan
 
 
 def write(text, name="table.csv"):
@@ -76,6 +77,8 @@ def test_units_and_row_order_do_not_matter():
         (("", ""), {"shots": 11}, "series .* with over 11 complete rows"),
         (("s3,2,", ",2,"), {}, "column 'id' is empty"),
         (("s3,2,", "s3,two,"), {}, "'two' in column 't' is not a number"),
+        ((",$plain,", ",7,", ",raised,", ",7,"), {"x": ["t"], "y": "kind"}, "same value on every row"),
+        (("", ""), {"x": ["kind", "t"], "forecast": True}, "categories, which have no order"),
         (("", ""), {"x": ["y"]}, "different columns"),
     ],
 )
@@ -84,16 +87,64 @@ def test_unusable_tables_are_refused(change, settings, message):
     for old, new in zip(change[::2], change[1::2], strict=True):
         text = text.replace(old, new)
     with pytest.raises(mcl.UserError, match=message):
-        table(text, **settings)
+        table(text, **settings).distinct("test")
+
+
+def test_a_forecast_does_not_break_ties_by_the_target():
+    rows = {"id": np.repeat(range(100), 8), "t": np.tile([0] * 6 + [1] * 2, 100), "y": np.tile(range(8), 100)}
+    tasks = Table(rows, task="id", x="t", y="y", forecast=True)
+    known = tasks.columns[-1].restore(tasks.sample(mcl.TaskRandom(range(200), split="train")).known.y.numpy())
+    assert known.max() == pytest.approx(5)
+    assert known.mean() == pytest.approx(2.5, abs=0.3)
+
+
+def test_a_stray_value_is_named_and_a_long_tail_is_not(caplog):
+    with pytest.raises(mcl.UserError, match=r"'9\.9e37' in column 'y'"):
+        table(lines() + "s1,3,raised,9.9e37\n")
+    skewed = np.random.default_rng(0).lognormal(0, 1.5, 300)
+    Table({"id": np.arange(300) // 5, "t": np.arange(300) % 5, "y": skewed}, task="id", x="t", y="y")
+    assert not caplog.text
+    table(lines() + "s1,3,raised,-999\n")
+    assert "'-999' in column 'y' lies far from the other values" in caplog.text
+
+
+def test_a_learner_reads_another_table_by_its_own_columns():
+    tasks = table(lines())
+    learner = mcl.AMCLRidge(tasks.spec)
+    expected = mcl.evaluate(learner, tasks, 12).values
+    # Other training series change the scaling that this table would choose, and not its test series.
+    wider = lines() + "".join(f"far,{100 * t},raised,{50 * t}\n" for t in range(8))
+    series = tasks.series | {"train": [*tasks.series["train"], "far"]}
+    other = Table(write(wider, "other.csv"), task="id", x=["kind", "t"], y="y", series=series)
+    np.testing.assert_allclose(mcl.evaluate(learner, other, 12).values, expected, rtol=1e-5)
+    with pytest.raises(mcl.UserError, match="built for the columns t, kind, y"):
+        mcl.evaluate(learner, table(lines(), x=["t"]))
+
+
+def test_few_series_are_cross_validated_and_then_all_fitted(caplog):
+    rows = pd.read_csv(write(lines())).query("id < 's2'")
+    run = plan("regress", table=rows, task="id", x="t", y="y", method="amcl-ridge", steps=1, validation_episodes=2)
+    everyone = run.tasks.series["test"]
+    assert sorted(everyone) == sorted(run.tasks.series["train"] + run.tasks.series["val"]) == sorted(set(rows.id))
+    score, fold = run.test(2 * len(everyone)), Table(rows, task="id", x="t", y="y", fold=1)
+    learner = mcl.AMCLRidge(fold.spec, summarise=False)
+    mcl.train(learner, fold, run.recipe)
+    alone = mcl.evaluate(learner, fold, 2 * fold.distinct("test"))
+    for whole, part in ((score, alone), (score.beside["mixed"], alone.beside["mixed"])):
+        np.testing.assert_allclose(whole.values.reshape(2, -1)[:, 1::5].ravel(), part.values)
+    mcl.evaluate(run.learner, run.tasks, 2)
+    assert "all trained on" in caplog.text
 
 
 def test_from_a_table_to_predictions(cli):
     write(lines() + "s1,3,raised,NA\n")
     results = cli(
-        "regress --table table.csv --task id --x t --x kind --y y --steps 4 --set fold=0 --out run --json"
+        "regress --table table.csv --task id --x t --x kind --y y --steps 4 --out run --json",
+        "--set fold=0 --set validations=1 --set episodes=240",
     ).json
     assert results["method"] == "amcl-process"
     assert results["mean"] < 1 < 10 < results["beside"]["pooled"]["mean"]
+    assert all("difference" in results["beside"][name] for name in ("process", "mixed"))
     assert 0.8 < results["beside"]["coverage"]["mean"] < 0.97
     assert results["notes"][:2] == [
         "Read kind as categories: $plain, raised.",

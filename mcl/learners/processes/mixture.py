@@ -36,6 +36,10 @@ class AMCLProcess(Learner):
         if spec.outputs > 2:
             raise UserError(f"'{self.method}' predicts one value and its spread, not {spec.outputs} outputs.")
         self.hierarchy = Hierarchy(spec.context - 1)
+        # A perceptron starts all but linear, and would take most of the training to learn to bend.
+        first = next((each for each in self.encoder.modules() if isinstance(each, nn.Linear)), nn.Identity())
+        for weight in first.parameters():
+            weight.detach().mul_(5)
         self.bank = MetaComponents(self.components, (1 + SIZES, spec.width + 1))
         self.bank.components.detach().mul_(0.1)
         # Each component's prior odds, length and overall size, as logarithms. Opposite pairs keep them centred.

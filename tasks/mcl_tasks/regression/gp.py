@@ -8,13 +8,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mcl import MLP, Examples, Given, Recipe, Spec, TaskRandom, Tasks
+from mcl import MLP, Examples, Given, Learner, Recipe, Spec, TaskRandom, Tasks
 from mcl.learners.processes.gaussian import Departure, Posterior, Process
+from mcl.learners.processes.mixture import AMCLProcess
 from mcl.protocol import Predictor
 from mcl_tasks.regression.outputs import gaussian_loss, mean_error
 
 LIMIT, NOISE = 2.0, 0.02
 FEWEST, POINTS = 3, 49
+TRAINING_TARGETS, STARTING_TASKS = 12, 200
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,10 @@ class GaussianCurves(Tasks):
     def recipe(self) -> Recipe:
         return Recipe(steps=3000, batch=16, validations=5, validation_episodes=300, episodes=3000)
 
+    @property
+    def at_once(self) -> int:
+        return 20
+
     def sample(self, rng: TaskRandom) -> Drawn:
         amplitude, length = rng.uniform(1, low=0.1).double(), rng.uniform(1, low=0.1, high=0.6).double()
         known = FEWEST + rng.integers(1, below=POINTS - 2 * FEWEST + 1)
@@ -69,15 +75,21 @@ class GaussianCurves(Tasks):
         factor = true_process(x, amplitude, length).factor(place < total)
         y = (factor @ rng.normal(POINTS, 1).double()).float()
         support = Examples(x, y * (place < known)[..., None], place < known)
-        return Drawn(support, Examples(x, y, (known <= place) & (place < total)), amplitude, length)
+        asked = known + torch.arange(TRAINING_TARGETS if rng.split == "train" else POINTS - FEWEST)
+        x, y = (part.gather(1, asked.clamp(max=POINTS - 1)[..., None]) for part in (x, y))
+        return Drawn(support, Examples(x, y, asked < total), amplitude, length)
+
+    def initialise(self, learner: Learner) -> None:
+        if isinstance(learner, AMCLProcess):
+            learner.start(self.sample(TaskRandom(range(STARTING_TASKS), split="train")).known.to(learner.device))
 
     def objective(self, outputs: Tensor, query: Examples) -> Tensor:
         return -log_likelihood(outputs, query)
 
     def measure(self, episode: Drawn, support: Examples, predictor: Predictor) -> dict[str, Tensor]:
         known, query = episode.known, episode.asked
-        truth = true_process(query.x, episode.amplitude, episode.length)
-        mean, variance = Posterior(truth, known.y[..., 0], known.mask).at(truth)
+        given, asked = (true_process(part.x, episode.amplitude, episode.length) for part in (known, query))
+        mean, variance = Posterior(given, known.y[..., 0], known.mask).at(asked)
         return {
             "log_likelihood": log_likelihood(predictor(query.x), query),
             "true_process": log_likelihood(torch.stack([mean, variance.log() / 2], -1), query),

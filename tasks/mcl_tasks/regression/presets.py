@@ -36,7 +36,7 @@ def _for_table(method: str, chosen: Settings) -> Settings:
 
 
 def _for_gp(method: str, chosen: Settings) -> Settings:
-    return {"steps": 800, "rate": 2e-2} if method == "amcl-process" else {}
+    return {"steps": 500, "batch": 12, "rate": 1e-2, "components": 12} if method == "amcl-process" else {}
 
 
 SINUSOID = Domain(
