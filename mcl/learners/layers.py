@@ -7,6 +7,7 @@ is left out of its own prediction, since ridge regression fits any labels. This 
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from math import log10
 
 import torch
 from torch import Tensor
@@ -15,7 +16,6 @@ from mcl.protocol import Examples, Predictor
 
 # Chosen on classes of CIFAR-100, CUB, miniImageNet, Omniglot and CLINC150. Halving or doubling one changes little.
 RIDGE, PULL, STEPS, STEP_SIZE = 0.05, 0.15, 25, 0.25
-LOGIT_SCALE = 8.0
 MOST_ANCHORS = 3000
 
 
@@ -48,6 +48,11 @@ class Kernels:
         return sum(terms, next(terms))
 
 
+def logits(outputs: Tensor) -> Tensor:
+    """Among more classes, the right one needs a longer lead."""
+    return 8 * max(1, log10(outputs.shape[-1])) * outputs
+
+
 def prior_scores(layers: int) -> Tensor:
     """The first layer, which is the backbone's own output, counts as much as all the others."""
     scores = torch.tensor([max(layers - 1, 1)] + [1] * (layers - 1))
@@ -73,7 +78,7 @@ def adapted_scores(features: Tensor, support: Examples) -> Tensor:
             scores = (start + change).softmax(-1)
             inverse = torch.linalg.inv((kernels @ scores[:, None, :, None])[..., 0] + ridge)
             left_out = y - inverse @ y / inverse.diagonal(0, 1, 2)[..., None]
-            loss = PULL * change.square().sum() - ((LOGIT_SCALE * left_out).log_softmax(-1) * testable).sum()
+            loss = PULL * change.square().sum() - (logits(left_out).log_softmax(-1) * testable).sum()
             (gradient,) = torch.autograd.grad(loss, change)
             # Adam's step, written out: torch.optim takes seconds to import its compiler.
             mean, square = mean.lerp(gradient, 0.3), square.lerp(gradient.square(), 0.05)
@@ -102,4 +107,4 @@ def fit_classes(features: Tensor, support: Examples, layers: int = 1) -> Predict
     """A `HeadLearner`'s head: from features [tasks, examples, layers x width] to logits."""
     features = features.unflatten(2, (layers, -1))
     head, _ = solve(features, support, adapted_scores(features, support))
-    return lambda queries: LOGIT_SCALE * head(queries.unflatten(2, (layers, -1)))
+    return lambda queries: logits(head(queries.unflatten(2, (layers, -1))))

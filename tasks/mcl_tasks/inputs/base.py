@@ -87,6 +87,10 @@ class Input(ABC):
         """The file that an item is, if it is one."""
         return None
 
+    def describing(self, label: str) -> Any:
+        """An item that a class's name alone gives as one more example of it, if there is one."""
+        return None
+
     def identity(self) -> str | None:
         """Equal for two inputs only if their `embed` is. None keeps the features out of the cache."""
         return None

@@ -25,9 +25,9 @@ MOST_REMARKS = 5
 logger = logging.getLogger(__name__)
 
 
-def embed(source: Input, X: Any) -> Iterator[Batch]:
+def embed(source: Input, X: Any, *, remarks: bool = True) -> Iterator[Batch]:
     """Batches of items, each with its features or with why it has none. Memory does not grow with their number."""
-    items, remarks = source.items(X), Counter[str]()
+    items, made = source.items(X), Counter[str]()
     total = len(items) if isinstance(items, Sized) else None
     with closing(Store(source.identity())) as store, progress(f"Embedding {source.kind}", total) as advance:
         for batch in _batches(items, source.at_once):
@@ -41,13 +41,13 @@ def embed(source: Input, X: Any) -> Iterator[Batch]:
                     found[index] = embedded
                 store.put((keys[index], found[index]) for index in new)
             for item, embedded in zip(batch, found, strict=True):
-                if isinstance(embedded, Embedded) and embedded.remark:
-                    remarks[embedded.remark] += 1
-                    if remarks[embedded.remark] <= MOST_REMARKS:
+                if remarks and isinstance(embedded, Embedded) and embedded.remark:
+                    made[embedded.remark] += 1
+                    if made[embedded.remark] <= MOST_REMARKS:
                         logger.warning("%s %s", quoted(source.name(item)), embedded.remark)
             advance(len(batch))
             yield list(zip(batch, found, strict=True))
-    for remark, count in remarks.items():
+    for remark, count in made.items():
         if count > MOST_REMARKS:
             logger.warning("Each of %d more %s %s", count - MOST_REMARKS, source.kind, remark)
 

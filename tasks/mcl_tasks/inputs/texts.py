@@ -27,7 +27,7 @@ MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 MOST_TOKENS, TOKENS_AT_ONCE = 512, 1024
 MOST_CHARACTERS = 40 * MOST_TOKENS
 # A vocabulary this small serves one language. It breaks other languages' words into this many pieces, or more.
-ONE_LANGUAGE, FOREIGN_PIECES = 60_000, 1.7
+ONE_LANGUAGE, FOREIGN_PIECES = 60_000, 1.4
 
 
 @dataclass(frozen=True)
@@ -137,7 +137,7 @@ class Texts(Input):
         tokenizer = self.model.tokenizer
         if len(tokens) == self.model.most_tokens:
             return f"is long, so only its first {len(tokens)} tokens count."
-        words = re.findall(r"[^\W\d_]+", text)
+        words = re.findall(r"[^\s!-@\[-`{-~]+", text)  # Less digits and punctuation.
         if words and tokenizer.vocab_size < ONE_LANGUAGE:
             pieces = tokenizer(" ".join(words), add_special_tokens=False).input_ids
             # A short text may hold one rare name.
@@ -153,6 +153,11 @@ class Texts(Input):
     def name(self, item: Any) -> str | None:
         text = _tidied(item)
         return text[:300] if isinstance(text, str) else None
+
+    def describing(self, label: str) -> str | None:
+        """A class's name says what its texts are about, unless it is a mere code."""
+        words = re.sub(r"(?<=[a-z])(?=[A-Z])|[_./-]", " ", label)
+        return words if re.search(r"[^\W\d]{3}", words) else None
 
     def identity(self) -> str:
         return repr((self.model, self.model.version, self.precision.possible))

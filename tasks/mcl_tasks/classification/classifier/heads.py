@@ -34,6 +34,10 @@ class Head(ABC):
     def weights(self) -> dict[str, Tensor]:
         return {}
 
+    def cooling(self, shots: float) -> float:
+        """The right temperature, over the one that suits the examples left out."""
+        return 1.0
+
     @abstractmethod
     def fit(self, support: Examples, scores: Scores) -> Judge: ...
 
@@ -49,7 +53,7 @@ class Head(ABC):
 class LayersHead(Head):
     """`amcl-ridge`. Familiarity is the highest cosine to a class mean, times the root of the head's highest output."""
 
-    lowest_threshold = 0.07
+    lowest_threshold = 0.05
 
     def scores(self, support: Examples) -> Scores:
         """A few numbers need few examples: of many, some of each class, for as many classes as fit."""
@@ -59,6 +63,10 @@ class LayersHead(Head):
         chosen = chosen[y[chosen].argmax(1).argsort(stable=True)][:MOST_TO_SCORE]
         some = support.map(lambda values: values[:, chosen])
         return tuple(layers.adapted_scores(some.x, some)[0].tolist())
+
+    def cooling(self, shots: float) -> float:
+        """An example left out meets its own class one short, and ridge regression favours the larger classes."""
+        return 1 - 0.65 / shots
 
     def fit(self, support: Examples, scores: Scores) -> Judge:
         head, _ = layers.solve(support.x, support, torch.tensor([scores]))
@@ -74,7 +82,7 @@ class LayersHead(Head):
 
     @staticmethod
     def _judged(outputs: Tensor, to_means: Tensor) -> tuple[Tensor, Tensor]:
-        return layers.LOGIT_SCALE * outputs, to_means.amax(-1) * outputs.amax(-1).clamp(0, 1).sqrt()
+        return layers.logits(outputs), to_means.amax(-1) * outputs.amax(-1).clamp(0, 1).sqrt()
 
 
 @dataclass(frozen=True)

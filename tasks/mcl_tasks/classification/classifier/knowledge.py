@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from mcl_tasks.classification.classifier.heads import Judge
 from mcl_tasks.classification.classifier.piles import Entry, readable
 from mcl_tasks.classification.classifier.review import Review, review
 from mcl_tasks.classification.classifier.sorting import folder_name
-from mcl_tasks.inputs.base import Embedded
+from mcl_tasks.inputs.base import Embedded, Input
 from mcl_tasks.inputs.embedding import embed
 
 Label = str | int
@@ -53,6 +54,8 @@ class Knowledge:
     examples: list[Example]
     features: Tensor
     review: Review
+    named: dict[str, Tensor]
+    """The features of those classes' names that count as one more example."""
 
     @staticmethod
     def of(assembly: Assembly, learned: Iterable[tuple[Example, Tensor]]) -> "Knowledge":
@@ -65,7 +68,7 @@ class Knowledge:
             found = f"only one class, {quoted(*classes)}" if classes else "none"
             raise UserError(f"A classifier needs at least 2 classes, but this would have {found}. Add another.")
         check_labels(example.label for example in examples)
-        self = Knowledge(assembly, examples, stacked(rows, rows[0].shape), Review())
+        self = Knowledge(assembly, examples, stacked(rows, rows[0].shape), Review(), _named(assembly.input, classes))
         return replace(self, review=review(assembly.head, self._support(), self.classes, [e.name for e in examples]))
 
     @property
@@ -127,9 +130,10 @@ class Knowledge:
         return judge
 
     def _support(self) -> Examples:
-        places = {label: place for place, label in enumerate(self.classes)}
-        labels = torch.tensor([places[example.label] for example in self.examples])
-        return Examples.unpadded(self.features[None], F.one_hot(labels)[None].float())
+        places, named = {label: place for place, label in enumerate(self.classes)}, sorted(self.named)
+        labels = torch.tensor([places[each.label] for each in self.examples] + [places[label] for label in named])
+        features = torch.cat([self.features, *(self.named[label][None] for label in named)])
+        return Examples.unpadded(features[None], F.one_hot(labels)[None].float())
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "judge"}
@@ -150,6 +154,12 @@ def learn(assembly: Assembly, entries: list[Entry], known: Knowledge | None, *, 
     if len(kept) < len(earlier):
         logger.warning("%d of the earlier examples took a new label.", len(earlier) - len(kept))
     return Knowledge.of(assembly, kept + new)
+
+
+def _named(source: Input, classes: set[Label]) -> dict[str, Tensor]:
+    items = {label: item for label in sorted(classes) if isinstance(label, str) and (item := source.describing(label))}
+    results = chain.from_iterable(embed(source, [*items.values()], remarks=False))
+    return {label: each.features for label, (_, each) in zip(items, results, strict=True) if isinstance(each, Embedded)}
 
 
 def _ends_with(example: Example, path: Path) -> bool:

@@ -93,10 +93,9 @@ class Classifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # type: ign
     def load(cls, path: str | Path, *, device: str = "auto", learner: Any = None) -> Self:
         tensors, notes = read_model(Path(path), "classifier")
         assembly = Assembly.of_design(notes["design"], under("learner.", tensors), device, learner)
-        self, examples = cls(assembly, threshold=notes["threshold"], device=device), notes["examples"]
-        self._known = Knowledge(
-            assembly, [Example(**e) for e in examples], tensors["features"], Review(**notes["review"])
-        )
+        examples, review = [Example(**each) for each in notes["examples"]], Review(**notes["review"])
+        self = cls(assembly, threshold=notes["threshold"], device=device)
+        self._known = Knowledge(assembly, examples, tensors["features"], review, under("name.", tensors))
         self._columns = notes.get("columns", {})
         return self
 
@@ -109,7 +108,8 @@ class Classifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # type: ign
             "review": asdict(known.review),
             "columns": self._columns,
         }
-        tensors = known.assembly.head.weights() | {"features": known.features}
+        named = {f"name.{label}": features for label, features in known.named.items()}
+        tensors = known.assembly.head.weights() | named | {"features": known.features}
         write_model(Path(path), "classifier", tensors, notes, overwrite)
 
     def export(self, path: str | Path) -> None:
@@ -119,9 +119,7 @@ class Classifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # type: ign
         graph.module.register_forward_hook(lambda module, inputs, features: judge(features))
         about = {"classes": known.classes, "threshold": self._limit(), **graph.about}
         outputs = ["probabilities", "familiarity"]
-        write_onnx(
-            graph.module, graph.inputs, outputs, about, Path(path), **({"free_axes": 2} if graph.free_axes > 1 else {})
-        )
+        write_onnx(graph.module, graph.inputs, outputs, about, Path(path), free_axes=graph.free_axes)
 
     # What it knows
 

@@ -33,10 +33,12 @@ class Review:
 
 
 def review(head: Head, support: Examples, classes: list[Any], names: list[str]) -> Review:
-    labels, scores = support.y[0].argmax(-1), head.scores(support)
+    """The first rows of the support are the examples, one for each of the `names`."""
+    labels, scores = support.y[0, : len(names)].argmax(-1), head.scores(support)
+    cooling = head.cooling(support.y.shape[1] / len(classes))
     tested = (labels.bincount()[labels] > 1).nonzero()[:, 0]
     if not len(tested):
-        return Review(threshold=head.lowest_threshold, scores=scores)
+        return Review(temperature=cooling, threshold=head.lowest_threshold, scores=scores)
     logits, familiarity, labels = (each[tested] for each in (*head.left_out(support, scores), labels))
     calibrated = len(tested) >= FEWEST_TO_CALIBRATE
     temperature = best_temperature(logits, labels) if calibrated else 1.0
@@ -50,7 +52,7 @@ def review(head: Head, support: Examples, classes: list[Any], names: list[str]) 
     return Review(
         len(tested),
         1 - len(mistakes) / len(tested),
-        temperature,
+        temperature * cooling,
         calibrated,
         max(head.lowest_threshold, THRESHOLD_MARGIN * float(familiarity.quantile(0.05)) * calibrated),
         tuple((*pair, times) for pair, times in pairs.most_common()),

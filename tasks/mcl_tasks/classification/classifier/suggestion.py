@@ -32,27 +32,25 @@ def suggest(pile: Iterable[tuple[int, Embedded]], count: int, head: Head, known:
     places, rows = [place for place, _ in sample], [embedded.features for _, embedded in sample]
     features = stacked(rows, known.features.shape[1:] if known else rows[0].shape)
     layers = head.layers(features)
+    centre = layers.mean(0)
     scores = torch.tensor(known.review.scores) if known and known.review.scores else prior_scores(layers.shape[1])
 
     def directions(each: Tensor) -> Tensor:
         """Their products are the scored mean of the layers' cosines, about the pile's centre."""
-        return (F.normalize(each - layers.mean(0), dim=-1) * scores.sqrt()[:, None]).flatten(1)
+        return (F.normalize(each - centre, dim=-1) * scores.sqrt()[:, None]).flatten(1)
 
     units = directions(layers)
-    likeness, covered, doubt = units @ units.T, torch.full((len(units),), -1.0), torch.ones(len(units))
-    if known:
-        covered = torch.stack(
-            [(units @ part.T).amax(1) for part in directions(head.layers(known.features)).split(1024)]
-        )
-        covered = covered.amax(0)
-    return [places[index] for index in cover(likeness, covered, doubt, count)]
+    covered = torch.full((len(units),), -1.0)
+    for examples in head.layers(known.features).split(1024) if known else ():
+        covered = torch.maximum(covered, (units @ directions(examples).T).amax(1))
+    return [places[index] for index in cover(units @ units.T, covered, count)]
 
 
-def cover(likeness: Tensor, covered: Tensor, weights: Tensor, count: int) -> list[int]:
-    """Greedy facility location: each choice adds most to the weighted sum of every item's likeness to its nearest."""
+def cover(likeness: Tensor, covered: Tensor, count: int) -> list[int]:
+    """Greedy facility location: each choice adds most to the sum of every item's likeness to its nearest choice."""
 
     def worth(rows: Tensor, covered: Tensor) -> Tensor:
-        return weights[rows] @ (likeness[rows] - covered[rows, None]).clamp_(min=0)
+        return likeness[rows].sub_(covered[rows, None]).clamp_(min=0).sum(0)
 
     gains, chosen = worth(torch.arange(len(likeness)), covered).double(), []
     for _ in range(min(count, len(likeness))):

@@ -1,0 +1,124 @@
+"""The classifier on texts and on plain vectors, and as a scikit-learn estimator."""
+
+import copy
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+import torch
+from sklearn.base import clone
+from sklearn.datasets import load_iris
+from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from transformers import AutoModel, AutoTokenizer, BertConfig, BertModel, BertTokenizer
+
+from mcl import UserError
+from mcl_tasks import Classifier
+
+TOPICS = {"card": ["card", "lost", "pin", "stolen"], "rain": ["rain", "wet", "cloud", "storm"]}
+ROWS = [(f"my {a} {b}", topic) for topic, words in TOPICS.items() for a in words for b in words if a < b]
+TEXTS, LABELS = map(list, zip(*ROWS, strict=True))
+
+
+@pytest.fixture(scope="module")
+def tiny_bert(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("bert")
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "my", *TOPICS["card"], *TOPICS["rain"]]
+    BertTokenizer({word: index for index, word in enumerate(words)}).save_pretrained(folder)
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2, "max_position_embeddings": 16}
+    BertModel(BertConfig(vocab_size=len(words), num_hidden_layers=1, **sizes)).save_pretrained(folder)
+    return folder
+
+
+def test_features_are_those_of_transformers(tiny_bert):
+    texts = ["rain", "my lost card pin"]
+    tokenizer, network = AutoTokenizer.from_pretrained(tiny_bert), AutoModel.from_pretrained(tiny_bert)
+    with torch.no_grad():
+        expected = [network(**tokenizer(text, return_tensors="pt")).last_hidden_state[0].mean(0) for text in texts]
+    np.testing.assert_allclose(Classifier(tiny_bert).transform(texts), torch.stack(expected), atol=1e-5)
+
+
+def test_one_result_for_each_row_in_order(tiny_bert, cli):
+    pd.DataFrame([*ROWS, ("", "card"), ("wet", "")], columns=["Message", "Topic"]).to_csv("rows.csv", index=False)
+    outcome = cli("adapt rows.csv --text message --label topic --out model --json --backbone", tiny_bert)
+    assert (outcome.json["classes"], outcome.json["tested"]) == (["card", "rain"], 12)
+    assert "line 14: The text is empty" in outcome.err
+    lines = [
+        "id,message",
+        "1,wet storm",
+        "2,",
+        "3,too,many",
+        f"4,{'lost card ' * 900}",
+        "5,我的卡丢了",
+        "6,stolen pin",
+    ]
+    Path("new.csv").write_text("\n".join(lines), encoding="utf-8")
+    outcome = cli("predict model new.csv --json", ok=False)
+    assert [each["line"] for each in outcome.json] == [2, 3, 4, 5, 6, 7]
+    assert [outcome.json[index]["best"] for index in (0, 1, 2, 3, 5)] == ["rain", None, None, "card", "card"]
+    assert {"label", "best", "probability", "familiarity", "probabilities"} < outcome.json[0].keys()
+    for remark in ("line 3: The text is empty", "line 4 has 3 cells", "first 16 tokens", "backbone's language"):
+        assert remark in outcome.err
+    assert {each["line"] for each in cli("suggest new.csv --from model --json").json} == {2, 5, 6, 7}
+    assert "use --csv" in cli("predict model new.csv --sort-into sorted", ok=False).err
+
+
+def test_a_class_name_counts_as_an_example(tiny_bert):
+    model = Classifier(tiny_bert, threshold=0).fit(["my pin", "my wet"], ["lost_card", "storm"])
+    model.save("model")
+    assert Classifier.load("model").predict(["lost card", "storm"]).tolist() == ["lost_card", "storm"]
+    model.rename({"lost_card": "storm", "storm": "lost_card"})
+    assert model.predict(["lost card", "storm", "my pin"]).tolist() == ["lost_card", "storm", "storm"]
+
+
+def test_texts_in_scikit_learn(tiny_bert):
+    model, frame = Classifier(tiny_bert), pd.DataFrame({"text": TEXTS}, index=range(12, 0, -1))
+    assert cross_val_score(model, frame, pd.Series(LABELS), cv=2).mean() == 1
+    assert make_pipeline(model, LogisticRegression()).fit(TEXTS, LABELS).score(TEXTS, LABELS) == 1
+    assert model.predict([np.nan, " ", TEXTS[0]]).tolist() == [None, None, "card"]
+    assert model.predict_proba([None]).tolist() == [[0.5, 0.5]]
+
+
+def test_vectors_in_scikit_learn():
+    X, y = load_iris(return_X_y=True, as_frame=True)
+    model = Classifier(backbone="features")
+    assert cross_val_score(make_pipeline(StandardScaler(), model), X, y, scoring="accuracy").mean() > 0.93
+    np.testing.assert_array_equal(model.fit_transform(X, y), X.astype(np.float32))
+    assert clone(model).get_params() == model.get_params()
+    with pytest.raises(NotFittedError):
+        clone(model).predict(X)
+    for wrong, message in [(X.iloc[:, :3], "Expected 4 features"), (X * np.nan, "NaN"), (X.iloc[0], "Reshape")]:
+        with pytest.raises(UserError, match=message):
+            model.predict(wrong)
+
+
+@pytest.mark.parametrize("kind", ["texts", "photos", "run"])
+def test_pickle_deepcopy_and_clone(kind, tiny_bert, tiny_vit, photos):
+    X = TEXTS if kind == "texts" else sorted(photos({"card": 6, "rain": 6}).rglob("*.png"))
+    if kind == "run":
+        model = Classifier.from_run(Path(__file__).parent / "fixtures" / "format-1" / "shapes")
+    else:
+        model = Classifier(tiny_bert if kind == "texts" else tiny_vit)
+    expected = model.fit(X, LABELS).predict_proba(X)
+    model.save("model")
+    loaded = Classifier.load("model")
+    for twin in (pickle.loads(pickle.dumps(model)), copy.deepcopy(model), loaded, clone(loaded).fit(X, LABELS)):
+        np.testing.assert_allclose(twin.predict_proba(X), expected, atol=1e-6)
+
+
+def test_onnx_takes_tokens_of_any_length(tiny_bert):
+    model, texts = Classifier(tiny_bert).fit(TEXTS, LABELS), ["rain", "my lost card pin my wet card storm", "my pin"]
+    model.export("model.onnx")
+    session = onnxruntime.InferenceSession("model.onnx")
+    about = json.loads(session.get_modelmeta().custom_metadata_map["tokenizer"])
+    tokens = AutoTokenizer.from_pretrained(about["name"])(texts, padding=True, return_tensors="np")
+    probabilities, _ = session.run(None, {name: tokens[name] for name in ("input_ids", "attention_mask")})
+    np.testing.assert_allclose(probabilities, model.predict_proba(texts), atol=1e-4)
