@@ -108,7 +108,7 @@ def _about_classifier(model: "Classifier", html: Path | None) -> tuple[dict[str,
     else:
         lines.append(f"Leave-one-out accuracy: {review.accuracy:.1%} of {review.tested} examples")
     lines += [f"  {label} taken for {guess}: {count}" for label, guess, count in review.confused[:5]]
-    lines += [f"  Check the label of {name}: it looks like {guess}" for name, _, guess in review.suspects]
+    lines += [f"  Check the label of {listed([name])}: it looks like {guess}" for name, _, guess in review.suspects]
     if not review.calibrated:
         lines.append("Too few examples to calibrate: read the probabilities as a ranking only.")
     return {"classes": classes, **asdict(review)}, lines
@@ -200,7 +200,7 @@ def edit(
     if changed:
         emit(value | {"model": str(out or model)}, [*lines, f"Model: {out or model}"], as_json)
     else:
-        listing = [f"{at:>5}  {each.label!s:<24} {each.name}" for at, each in enumerate(classifier.examples_)]
+        listing = [f"{at:>5}  {each.label!s:<24} {each.name[:100]}" for at, each in enumerate(classifier.examples_)]
         emit(value | {"examples": [*map(asdict, classifier.examples_)]}, [*listing, *lines], as_json)
 
 

@@ -12,6 +12,7 @@ from unicodedata import normalize
 
 import pandas as pd
 import torch
+import torch.nn.functional as F
 from pydantic import TypeAdapter
 from torch import Tensor, nn
 
@@ -34,6 +35,7 @@ ONE_LANGUAGE, FOREIGN_PIECES = 60_000, 1.4
 class TextModel(Pretrained):
     pooling: Literal["mean", "cls"]
     most_tokens: int
+    unit_length: bool
 
     @property
     def tokenizer(self) -> Any:
@@ -63,7 +65,7 @@ def _study(source: Pretrained) -> TextModel:
                 f"'{source.name}' does more than take its tokens' mean or first, so mcl cannot give its features. "
                 "Choose another backbone, or embed the texts yourself and use Classifier('features')."
             )
-        model = TextModel(source.name, source.revision, modes.pop(), MOST_TOKENS)
+        model = TextModel(source.name, source.revision, modes.pop(), MOST_TOKENS, "Normalize" in stages)
         limits = (
             MOST_TOKENS,
             model.tokenizer.model_max_length,
@@ -152,7 +154,7 @@ class Texts(Input):
 
     def name(self, item: Any) -> str | None:
         text = _tidied(item)
-        return text[:300] if isinstance(text, str) else None
+        return text if isinstance(text, str) else None
 
     def describing(self, label: str) -> str | None:
         """A class's name says what its texts are about, unless it is a mere code."""
@@ -180,7 +182,7 @@ class _FromTokens(nn.Module):
 
     def __init__(self, model: TextModel) -> None:
         super().__init__()
-        self.network, self.pooling = model.network, model.pooling
+        self.network, self.model = model.network, model
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
         output = self.network(input_ids=input_ids, attention_mask=attention_mask, output_hidden_states=True)
@@ -188,6 +190,6 @@ class _FromTokens(nn.Module):
         last, first, middle = (
             (share * state.float()).sum(1) for state in (output.last_hidden_state, states[0], states[len(states) // 2])
         )
-        return torch.stack(
-            [output.last_hidden_state[:, 0].float() if self.pooling == "cls" else last, first, middle], 1
-        )
+        own = output.last_hidden_state[:, 0].float() if self.model.pooling == "cls" else last
+        units = [F.normalize(each, dim=-1) for each in (own, first, middle)]
+        return torch.stack([units[0] if self.model.unit_length else own, *units[1:]], 1)

@@ -32,7 +32,8 @@ class Assembly:
             raise UserError("A classifier needs a trained backbone. Give a hub model, a model folder or a run.")
         if is_run(backbone):
             return Assembly._of_learner(Backbone(backbone=backbone), {"method": "whitened"}, 2, 1, device)
-        source = input_for(str(backbone), device, mixed_precision)
+        name = backbone.absolute() if isinstance(backbone, Path) and backbone.is_dir() else backbone
+        source = input_for(str(name), device, mixed_precision)
         return Assembly(source, LayersHead(), {"input": {"kind": source.kind, **source.design}, "head": "amcl-ridge"})
 
     @staticmethod

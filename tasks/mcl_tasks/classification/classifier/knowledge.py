@@ -170,4 +170,4 @@ def stacked(rows: list[Tensor], shape: torch.Size) -> Tensor:
     for row in rows:
         if row.shape != shape:
             raise UserError(f"Expected {shape.numel()} features for each item, but one has {row.numel()}. Embed alike.")
-    return torch.stack(rows) if rows else torch.empty(0, *shape)
+    return torch.stack(rows)

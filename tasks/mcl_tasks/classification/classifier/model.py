@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from itertools import starmap
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -164,10 +165,8 @@ class Classifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # type: ign
         The columns are those of the last call, or else "text" or "path", and "label".
         """
         assembly = self._assembly()
-        columns, labels = (
-            self._headings("column", column, assembly.input.columns),
-            self._headings("label", label, ["label"]),
-        )
+        columns = self._headings("column", column, assembly.input.columns)
+        labels = self._headings("label", label, ["label"])
         entries = read_table(assembly.input, table, columns, labels, sheet, Path(folder) if folder else None)
         kept = [entry for entry in entries if entry.label or isinstance(entry.item, UserError)]
         if len(kept) < len(entries):
@@ -239,8 +238,8 @@ class Classifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # type: ign
 
         for batch in embed(known.assembly.input, X):
             rows = [each.features for _, each in batch if isinstance(each, Embedded)]
-            shares, familiarities = known.judge(stacked(rows, known.features.shape[1:]))
-            verdicts = map(verdict, shares.tolist(), familiarities.tolist())
+            judged = known.judge(stacked(rows, known.features.shape[1:])) if rows else ()
+            verdicts = starmap(verdict, zip(*(each.tolist() for each in judged), strict=True))
             yield from ((item, each if isinstance(each, UserError) else next(verdicts)) for item, each in batch)
 
     def suggest(self, X: Iterable[Any], count: int = 30) -> list[int]:

@@ -14,6 +14,7 @@ from mcl.errors import listed
 from mcl_tasks.inputs.base import BlankError, Embedded, Input
 from mcl_tasks.inputs.embedding import embed
 from mcl_tasks.inputs.images.reading import visible
+from mcl_tasks.inputs.tables.columns import labels as spelled_alike
 from mcl_tasks.inputs.tables.reading import Sheet
 
 Record = dict[str, Any]
@@ -88,6 +89,8 @@ def read_table(
     else:
         raise refusals[0]
 
+    names = spelled_alike(rows, label) if label else [""] * len(rows.lines)
+
     def entry(index: int, cell: str) -> Entry:
         item = source.of_cell(_unguarded(cell), folder or rows.path.parent)
         others = {name: cells[index] for name, cells in rows.others.items()}
@@ -95,7 +98,7 @@ def read_table(
         return Entry(
             UserError(rows.faults[index]) if index in rows.faults else item,
             {"path": str(item)} if isinstance(item, Path) else row,
-            _unguarded(rows.columns[label][index]) if label else "",
+            _unguarded(names[index]),
             rows.where(index),
         )
 
