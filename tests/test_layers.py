@@ -49,7 +49,7 @@ def test_padding_changes_nothing():
     whole, queries = task(), task(5, seed=1).x.flatten(2)
     padded, short = Examples(whole.x, whole.y, torch.arange(24)[None] < 15), whole.map(lambda each: each[:, :15])
     answers = [layers.fit_classes(each.x.flatten(2), each, layers=3)(queries) for each in (padded, short)]
-    np.testing.assert_allclose(*answers, atol=0.01)
+    np.testing.assert_allclose(*answers, atol=1e-4)
 
 
 def test_a_few_anchors_stand_for_many_examples(monkeypatch):

@@ -141,7 +141,8 @@ def predict(
         opened = open_model(model, device=device, learner=method)
         if isinstance(opened, Regressor):
             refuse("a regressor", text=text, path=path, sort_into=sort_into, html=html)
-            records = _row_records(opened, inputs, decimal)
+            options = o.given(sheet=sheet, decimal=decimal, dates=dates, level=level, plot=plot)
+            records = opened.records(inputs, **options)
         else:
             classifier = as_classifier(opened, model).set_params(**o.given(threshold=threshold))
             refuse("a classifier", dates=dates, level=level, plot=plot)
@@ -150,26 +151,6 @@ def predict(
             failures = emit_records(records, "json" if as_json else "csv" if as_csv else "text")
     if failures:
         raise Exit(1)
-
-
-def _row_records(model: Any, inputs: list[Path], decimal: Any) -> Any:
-    from math import isnan
-
-    from mcl import UserError
-
-    failed = dict.fromkeys(("prediction", "low", "high"))
-    for path in inputs:
-        try:
-            result = model.predict(path, decimal=decimal)
-        except (UserError, OSError) as error:
-            yield failed | {"error": str(error)}
-            continue
-        for index, line in enumerate(result.rows.lines):
-            record = {"line": line, "inputs": {name: cells[index] for name, cells in result.rows.columns.items()}}
-            if isnan(result.prediction[index]):
-                yield record | failed | {"error": f"{path}, line {line} has an empty input."}
-            else:
-                yield record | {name: float(getattr(result, name)[index]) for name in failed}
 
 
 def edit(

@@ -26,6 +26,8 @@ class Kernels:
     centre: Tensor
     spread: Tensor
     anchors: Tensor
+    real: Tensor
+    """False for an anchor that is padding. Nothing is like it."""
 
     @staticmethod
     def of(features: Tensor, mask: Tensor) -> "Kernels":
@@ -35,13 +37,13 @@ class Kernels:
         variance = (share * (features - centre).square()).sum((1, 3), keepdim=True)
         spread = torch.where(variance > 0, variance, 1).sqrt()
         chosen = torch.linspace(0, mask.shape[1] - 1, min(mask.shape[1], MOST_ANCHORS)).round().long()
-        return Kernels(centre, spread, (features[:, chosen] - centre) / spread)
+        return Kernels(centre, spread, (features[:, chosen] - centre) / spread, mask[:, chosen])
 
     def each(self, features: Tensor) -> Iterator[Tensor]:
         """One layer at a time: [tasks, examples, anchors]."""
         for x, anchors in zip(((features - self.centre) / self.spread).unbind(2), self.anchors.unbind(2), strict=True):
             squares = x.square().sum(-1)[..., None] + anchors.square().sum(-1)[:, None]
-            yield (x @ anchors.mT - squares / 2).clamp(max=0).exp()
+            yield (x @ anchors.mT - squares / 2).clamp(max=0).exp() * self.real[:, None]
 
     def combine(self, features: Tensor, scores: Tensor) -> Tensor:
         terms = (scores[:, layer, None, None] * kernel for layer, kernel in enumerate(self.each(features)))
@@ -69,7 +71,7 @@ def adapted_scores(features: Tensor, support: Examples) -> Tensor:
         mask, features = support.mask.clone(), features.detach().clone()
         y = support.y * mask[..., None]
         kernels = torch.stack([*Kernels.of(features, mask).each(features)], -1)
-        kernels = kernels * (mask[:, None] & mask[..., None])[..., None]
+        kernels = kernels * mask[..., None, None]
         testable = y * (y.sum(1, keepdim=True) > 1)
         start, ridge = prior.clone().log(), RIDGE * torch.eye(examples, device=y.device)
         change = y.new_zeros(tasks, layers, requires_grad=True)
@@ -93,7 +95,8 @@ def solve(features: Tensor, support: Examples, scores: Tensor) -> tuple[Predicto
     """
     kernels, chance = Kernels.of(features, support.mask), 1 / support.y.shape[-1]
     basis = kernels.combine(features, scores).double() * support.mask[..., None]
-    among = kernels.combine(kernels.anchors * kernels.spread + kernels.centre, scores).double()
+    anchors = kernels.anchors * kernels.spread + kernels.centre
+    among = kernels.combine(anchors, scores).double() * kernels.real[..., None]
     among = among + 1e-3 * torch.eye(among.shape[1], device=among.device)  # Two anchors may be equal.
     gain = torch.linalg.solve(basis.mT @ basis + RIDGE * among, basis.mT)
     targets, leverage = (support.y - chance).double(), (basis * gain.mT).sum(-1, keepdim=True)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from mcl.encoders.scope import Scope
+from mcl.learners.layers import fit_classes
 from mcl.learners.mcl import MCL
 from mcl.protocol import Examples, Predictor
 from mcl.settings import Positive
@@ -19,10 +20,12 @@ class AMCLRidge(MCL):
     That is the posterior mean when the scores have a Gaussian prior around MCL's, and the targets Gaussian
     noise. If the tasks ask for two outputs per target, a mean and the log of a spread, then the second
     gives each example's noise, and the predicted spread also holds the posterior's.
+
+    For classes the components are kernels and there is no bank: see `mcl.learners.layers`.
     """
 
     method = "amcl-ridge"
-    kinds = ("values",)
+    kinds = ("classes", "values")
 
     ridge: Positive = 0.01
     """The starting ratio of the noise's variance to the prior's."""
@@ -30,6 +33,9 @@ class AMCLRidge(MCL):
     """False learns one set of prior scores for all tasks. A summary overfits when there are few tasks."""
 
     def build(self) -> None:
+        if self.spec.kind == "classes":
+            self.log_temperature = nn.Parameter(torch.zeros(()))
+            return
         super().build()
         if not self.summarise:
             del self.context
@@ -40,7 +46,13 @@ class AMCLRidge(MCL):
     def scores(self, features: Tensor, support: Examples) -> Tensor:
         return super().scores(features, support) if self.summarise else self.prior_scores.expand(len(features), 1, -1)
 
+    def penalty(self) -> Tensor:
+        return self.log_temperature.new_zeros(()) if self.spec.kind == "classes" else super().penalty()
+
     def fit(self, features: Tensor, support: Examples, scope: Scope) -> Predictor:
+        if self.spec.kind == "classes":
+            logits = fit_classes(features, support)
+            return lambda queries: self.log_temperature.exp() * logits(queries)
         start = self.scores(features, support)
         targets = support.y.shape[-1]
 

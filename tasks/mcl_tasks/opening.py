@@ -1,7 +1,7 @@
 """Which predictor a model file or a run is, and how it takes examples."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from mcl import UserError, files
 from mcl.runs import Run
@@ -27,7 +27,7 @@ def open_model(path: str | Path, *, device: str = "auto", learner: Any = None) -
     elif not (cls := BY_KIND.get(kind := read_model(path)[1]["kind"])):
         raise UserError(f"{path} holds a {kind}, which this release does not know. Upgrade mcl-toolkit.")
     options = {"device": device} if cls is Classifier else {}
-    model: Model = (cls.from_run if is_run else cls.load)(path, **options, **({"learner": learner} if learner else {}))
+    model: Model = (cls.from_run if is_run else cls.load)(path, learner=learner, **options)
     return model
 
 
@@ -56,20 +56,21 @@ def adapt(
         if not in_place:
             check_free(out)
         model = starting_model(start, backbone, text, device, learner)
-        if isinstance(model, Regressor):
-            refuse("a regressor", text=text, path=path, label=label, labels=labels)
-            model.partial_fit(examples, **reading)
-        else:
+        if not isinstance(model, Regressor):
             model, sheet = as_classifier(model, start), reading.get("sheet")
             if examples.is_dir() and not labels:
                 refuse("class folders", text=text, path=path, label=label, sheet=sheet)
                 model.add_folder(examples)
+            elif labels:
+                model.add_table(labels, column=path, label=label, folder=examples, sheet=sheet)
             else:
-                table, folder = (labels, examples) if labels else (examples, None)
                 try:
-                    model.add_table(table, column=text or path, label=label, folder=folder, sheet=sheet)
+                    model.add_table(examples, column=text or path, label=label, sheet=sheet)
                 except UserError as error:
                     raise error if start or text or path else UserError(f"{error}\n{_WAYS}") from None
+        else:
+            refuse("a regressor", text=text, path=path, label=label, labels=labels)
+            cast(Regressor, model).partial_fit(examples, **reading)  # Classifier's bases are untyped.
         model.save(out, overwrite=in_place)
     return model
 

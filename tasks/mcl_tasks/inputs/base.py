@@ -110,7 +110,7 @@ class Input(ABC):
 
 def one_column(X: Any) -> Iterable[Any]:
     """The items of a list, or of a table with one column, as scikit-learn passes them on."""
-    shape = getattr(X, "shape", ())
+    shape = list(getattr(X, "shape", ()))
     if len(shape) == 2 and shape[1] == 1:
         return list(np.asarray(X)[:, 0])
     if len(shape) == 2 or isinstance(X, Mapping) or not isinstance(X, Iterable):

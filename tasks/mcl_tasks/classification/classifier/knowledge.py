@@ -146,7 +146,7 @@ def learn(assembly: Assembly, entries: list[Entry], known: Knowledge | None, *, 
         item, label = entries[place].item, entries[place].label
         name = assembly.input.name(item) or f"X[{len(earlier) + place}]"
         file = assembly.input.file(item)
-        new.append((Example(name, label, embedded.digest, file and str(file.absolute())), embedded.features))
+        new.append((Example(name, label, embedded.digest, str(file.absolute()) if file else None), embedded.features))
     if not new:
         raise UserError("There are no examples here that can be read. Give some with labels.")
     digests, pairs = {each.digest for each, _ in new}, {(each.digest, each.label) for each, _ in new}
