@@ -123,7 +123,7 @@ def test_a_learner_reads_another_table_by_its_own_columns():
 
 def test_few_series_are_cross_validated_and_then_all_fitted(caplog):
     rows = pd.read_csv(write(lines())).query("id < 's2'")
-    run = plan("regress", table=rows, task="id", x="t", y="y", method="amcl-ridge", steps=1, validation_episodes=2)
+    run = plan("regress", table=rows, task="id", x="t", y="y", ridge=0.01, steps=1, validation_episodes=2)
     everyone = run.tasks.series["test"]
     assert sorted(everyone) == sorted(run.tasks.series["train"] + run.tasks.series["val"]) == sorted(set(rows.id))
     score, fold = run.test(2 * len(everyone)), Table(rows, task="id", x="t", y="y", fold=1)

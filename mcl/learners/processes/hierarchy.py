@@ -107,7 +107,7 @@ class Hierarchy(MixedModel):
 
         def kernel(a: Tensor, b: Tensor) -> Tensor:
             times = a @ along, b @ along
-            total = (2 * hyper.curve).exp() * smooth(*times, hyper.curve_length.exp()) + (a * slopes) @ b.T
+            total: Tensor = (2 * hyper.curve).exp() * smooth(*times, hyper.curve_length.exp()) + (a * slopes) @ b.T
             total = total + (2 * hyper.curve_rough).exp() * rough(*times)
             return total + (2 * hyper.effect).exp() * smooth(a / lengths, b / lengths) if len(along) > 1 else total
 

@@ -134,4 +134,5 @@ class MixedModel(nn.Module, ABC):
 
 def nystrom(kernel: Callable[[Tensor, Tensor], Tensor], x: Tensor, knots: Tensor) -> Tensor:
     """Features whose products are the kernel: exactly at the knots, and nearly so between them."""
-    return whiten(root(kernel(knots, knots)), kernel(knots, x.flatten(0, -2))).T.unflatten(0, x.shape[:-1])
+    features = whiten(root(kernel(knots, knots)), kernel(knots, x.flatten(0, -2)))
+    return features.T.reshape(*x.shape[:-1], -1)

@@ -28,7 +28,7 @@ class HierarchicalProcess(MixedModel):
         self.fit(series)
 
     def features(self, x: Tensor, hyper: SimpleNamespace) -> Tensor:
-        return hyper.curve.exp() * nystrom(lambda a, b: smooth(a, b, hyper.curve_length.exp()), x, self.knots)
+        return nystrom(lambda a, b: (2 * hyper.curve).exp() * smooth(a, b, hyper.curve_length.exp()), x, self.knots)
 
     def around(self, x: Tensor, hyper: SimpleNamespace) -> Process:
         ones = torch.ones_like(x[..., 0])

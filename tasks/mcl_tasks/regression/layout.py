@@ -36,7 +36,7 @@ class Layout:
         self, sheet: Sheet, columns: list[Column], decimal: DecimalMark | None, dates: DateOrder | None
     ) -> tuple[Tensor, dict[int, str]]:
         """The rows' numbers, and what is wrong with each row that cannot be used. Unusual rows draw a remark."""
-        encoded, faults = encode(sheet, columns, decimal, dates), {}
+        encoded, faults = encode(sheet, columns, decimal, dates), dict[int, str]()
         for place, column in enumerate(each for each in columns for _ in range(each.width)):
             values, (low, high) = encoded[:, place], self.ranges[place] if self.ranges else (-FAR, FAR)
             impossible = values.abs() > ABSURD

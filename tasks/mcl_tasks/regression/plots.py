@@ -89,7 +89,8 @@ def draw_series(columns: list[Column], series: list[Panel], level: float) -> Fig
         if column.categories:
             each.set_xticks(range(column.width), [literal(printable(name)) for name in column.categories])
         elif column.date:
-            each.xaxis.set_major_formatter(ConciseDateFormatter(each.xaxis.get_major_locator()))
+            dates = ConciseDateFormatter(each.xaxis.get_major_locator())  # type: ignore[no-untyped-call]
+            each.xaxis.set_major_formatter(dates)
         words = {"title": title, "xlabel": column.name, "ylabel": target.name}
         each.set(**{part: literal(printable(text)) for part, text in words.items()})
     for each in axes[len(series) :]:

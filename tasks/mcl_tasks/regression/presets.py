@@ -1,5 +1,7 @@
 """Regression's presets."""
 
+from mcl import METHODS
+from mcl.settings import setting_names
 from mcl_tasks.experiments.domain import Domain, Settings, if_taken, methods_for
 from mcl_tasks.regression.gp import GaussianCurves
 from mcl_tasks.regression.plots import gp_plots, sinusoid_plots, table_plots
@@ -35,6 +37,12 @@ def _for_table(method: str, chosen: Settings) -> Settings:
     return {"fold": "auto", "steps": 600} | if_taken(method, summarise=False)
 
 
+def _table_default(chosen: Settings) -> str | None:
+    """A setting that only `amcl-ridge` has asks for that method."""
+    only = set(setting_names(METHODS["amcl-ridge"])) - set(setting_names(METHODS["amcl-process"]))
+    return "amcl-ridge" if only & chosen.keys() else None
+
+
 def _for_gp(method: str, chosen: Settings) -> Settings:
     return {"steps": 500, "batch": 12, "rate": 1e-2, "components": 12} if method == "amcl-process" else {}
 
@@ -48,5 +56,6 @@ TABLE = Domain(
     {"quick": _for_table},
     table_plots,
     ("table", "shots", "forecast", "decimal", "dates", "sheet"),
+    _table_default,
 )
 GP = Domain(GaussianCurves, methods_for("values", "amcl-process"), {"quick": _for_gp}, gp_plots)

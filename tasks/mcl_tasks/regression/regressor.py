@@ -16,6 +16,7 @@ from mcl import UserError
 from mcl.designs import build_learner
 from mcl.errors import listed
 from mcl.files import under
+from mcl.learners.processes.mixture import AMCLProcess
 from mcl.runs import Run
 from mcl_tasks import plotting
 from mcl_tasks.inputs.tables.columns import complete, labels
@@ -26,7 +27,7 @@ from mcl_tasks.regression.layout import Layout
 from mcl_tasks.regression.outputs import LEVEL, Values, check_level, interval, rounding, spec_for
 from mcl_tasks.regression.plots import MOST_PANELS, Panel, along_time, draw_series
 from mcl_tasks.regression.prediction import FIGURES, Prediction
-from mcl_tasks.regression.series import MOST_KNOWN, grouped, predict_each
+from mcl_tasks.regression.series import MOST_KNOWN, grouped, predict_each, thinned
 from mcl_tasks.regression.table import Table
 
 Rows = Any
@@ -146,7 +147,8 @@ class Regressor:
             order = [at for rows in series.values() for at in rows]
             figures[:, order] = self._answer({name: x[rows] for name, rows in series.items()}, level)
         panels = {name: x[rows] for name, rows in list(series.items())[:MOST_PANELS]}
-        return Prediction(*figures, asked, level, faults, rows, panels)
+        prediction, low, high = figures
+        return Prediction(prediction, low, high, asked, level, faults, rows, panels)
 
     def plot(self, *predictions: Prediction) -> Figure:
         """Each series of these predictions (the first twelve), with its known rows and its band."""
@@ -186,8 +188,10 @@ class Regressor:
     def _answer(self, asked: dict[str, Tensor], level: float) -> tuple[Values, ...]:
         """The prediction and the interval at each series' encoded inputs, end to end."""
         known, target = self._known_rows(), self._layout.columns[-1]
-        if long := [name or "the series" for name in asked if len(known.get(name, ())) > MOST_KNOWN]:
-            logger.warning(f"Of the rows of {listed(long, 5)}, {MOST_KNOWN} evenly spread ones are used.")
+        long = [name for name in asked if len(known.get(name, ())) > MOST_KNOWN]
+        if long and isinstance(self._learner, AMCLProcess):  # Its cost is cubic in them.
+            logger.warning(f"Series with over {MOST_KNOWN} known rows use that many, evenly spread: {len(long)}.")
+            known |= {name: thinned(known[name]) for name in long}
         outputs = predict_each(self._learner, [(known.get(name, self._rows[:0]), x) for name, x in asked.items()])
         negative = (target.restore(self._rows[:, -1].numpy()) < -rounding(target)).any()
         return interval(outputs, target, None if negative else self._layout.least, level)

@@ -91,21 +91,20 @@ class Series:
 @torch.no_grad()
 def predict_each(learner: Learner, pairs: list[tuple[Tensor, Tensor]]) -> Tensor:
     """The outputs, end to end, for each series' known rows and asked inputs. Series of like size share a batch."""
-    outputs = {}
-    sizes = [(min(len(known), MOST_KNOWN), len(x).bit_length()) for known, x in pairs]
+    outputs: dict[int, Tensor] = {}
+    sizes = [(len(known), len(x).bit_length()) for known, x in pairs]
     for (count, bits), members in grouped((size, index) for index, size in enumerate(sizes)).items():
         at_once = max(1, ROWS_AT_ONCE // (count + 2**bits))
         for batch in (members[start : start + at_once] for start in range(0, len(members), at_once)):
-            known = torch.stack([_thinned(pairs[index][0]) for index in batch])
+            known = torch.stack([pairs[index][0] for index in batch])
             rows = known if count else known.new_zeros(len(batch), 1, known.shape[-1])
             predictor = learner(Examples(rows[..., :-1], rows[..., -1:], torch.full(rows.shape[:2], count > 0)))
             x = pad_sequence([pairs[index][1] for index in batch], batch_first=True)
-            answers = torch.cat([predictor(part) for part in x.split(ROWS_AT_ONCE, 1)], 1)
+            answers = torch.cat([predictor(part) for part in x.split(MOST_QUERIES, 1)], 1)
             outputs |= {index: answer[: len(pairs[index][1])] for index, answer in zip(batch, answers, strict=True)}
     return torch.cat([outputs[index] for index in range(len(pairs))])
 
 
-def _thinned(rows: Tensor) -> Tensor:
-    if len(rows) <= MOST_KNOWN:
-        return rows
+def thinned(rows: Tensor) -> Tensor:
+    """`MOST_KNOWN` of a series' rows, evenly spread from its first to its last."""
     return rows[np.lexsort(rows.numpy().T[::-1])][torch.linspace(0, len(rows) - 1, MOST_KNOWN).round().long()]
