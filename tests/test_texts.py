@@ -3,6 +3,7 @@
 import copy
 import json
 import pickle
+import re
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,7 @@ from transformers import AutoModel, AutoTokenizer, BertConfig, BertModel, BertTo
 
 from mcl import UserError
 from mcl_tasks import Classifier
+from mcl_tasks.inputs.texts import DEFAULT_BACKBONE
 
 TOPICS = {"card": ["card", "lost", "pin", "stolen"], "rain": ["rain", "wet", "cloud", "storm"]}
 ROWS = [(f"my {a} {b}", topic) for topic, words in TOPICS.items() for a in words for b in words if a < b]
@@ -122,3 +124,16 @@ def test_onnx_takes_tokens_of_any_length(tiny_bert):
     tokens = AutoTokenizer.from_pretrained(about["name"])(texts, padding=True, return_tensors="np")
     probabilities, _ = session.run(None, {name: tokens[name] for name in ("input_ids", "attention_mask")})
     np.testing.assert_allclose(probabilities, model.predict_proba(texts), atol=1e-4)
+
+
+@pytest.mark.parametrize(("page", "backbone"), [("photos", "facebook/dinov2-small"), ("texts", DEFAULT_BACKBONE)])
+def test_the_manuals_snippets(page, backbone, photos, capsys):
+    from huggingface_hub import try_to_load_from_cache
+
+    if not isinstance(try_to_load_from_cache(backbone, "model.safetensors"), str):
+        pytest.skip(f"needs {backbone} in the Hugging Face cache")
+    photos({"heron": 1, "wren": 1}, "my_birds")
+    (photos({"wren": 3}, "more", seed=1) / "wren").rename("pile")
+    text = (Path(__file__).parents[1] / "docs" / f"{page}.md").read_text("utf-8")
+    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.S)), {})
+    assert {"photos": "['wren' 'wren' 'wren']", "texts": "['lost_card']"}[page] in capsys.readouterr().out
