@@ -28,7 +28,7 @@ class MCL(HeadLearner, Summarising):
 
     method = "mcl"
     kinds = ("classes", "values", "actions", "trials")
-    ONLINE_GAIN = 4.0
+    ONLINE_GAIN = 8.0
     """Online, cosines are multiplied by this, so that the policy can become sure in few updates."""
 
     components: Width | None = None

@@ -90,8 +90,8 @@ class Design:
         return TrialSpec(
             kind="trials",
             encoder=self.encoder,
-            context=3 * self._seen + actions.size + 3,
-            components=16,
+            context=3 * self._seen + 2 * actions.size + 3,
+            components=32,
             steps=self.rollouts * (self.horizon + 1),
             clock=CLOCK,
             scaffold=partial(Scaffold, self.observation_space, self.extractor),

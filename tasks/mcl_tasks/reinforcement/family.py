@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from mcl import TaskRandom, UserError
+from mcl.errors import quoted
 from mcl.plugins import module_named
 from mcl.random import SPLITS
 from mcl_envs.copies import Assignment, Copy, Env, Setter, make, method_of, takes_task
@@ -90,8 +91,10 @@ class Family:
                 raise UserError(f"The splits are {', '.join(given)}, but training needs one named 'train'. Add it.")
             pools |= given
         for name, pool in pools.items():
-            if not (callable(pool) or len(pool)):
-                raise UserError(f"The split '{name}' has no tasks. Give it at least one.")
+            if not (callable(pool) or (isinstance(pool, list | tuple | range | np.ndarray) and len(pool))):
+                raise UserError(
+                    f"The tasks of the split '{name}' are {quoted(pool)}. Give a list of one or more, or a function."
+                )
         if self.test_split not in pools:
             raise UserError(f"There is no split '{self.test_split}'. Choose one of: {', '.join(pools)}.")
         return pools

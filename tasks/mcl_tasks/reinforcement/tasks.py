@@ -27,7 +27,7 @@ from mcl_tasks.reinforcement.checker import check
 from mcl_tasks.reinforcement.design import Design, design_of
 from mcl_tasks.reinforcement.family import Family, Pool, identity_of
 from mcl_tasks.reinforcement.online.acting import Actor
-from mcl_tasks.reinforcement.online.training import Training
+from mcl_tasks.reinforcement.online.training import Training, online_recipe
 from mcl_tasks.reinforcement.online.trials import Trials, play
 from mcl_tasks.reinforcement.ppo import clipped_gain
 from mcl_tasks.reinforcement.rollouts import Player
@@ -35,9 +35,8 @@ from mcl_tasks.reinforcement.transitions import Scaling, Transitions
 
 NAVIGATION = "mcl/Navigation-v0"
 Fraction = Annotated[float, Field(ge=0, le=1)]
-MOST_NUMBERS = 2**31
-TEST_NUMBERS = 2**25
-"""About how many numbers the observations of one test batch may hold."""
+# How many numbers the observations may hold: of one task, of a training batch, and of a test batch.
+MOST_NUMBERS, BATCH_NUMBERS, TEST_NUMBERS = 2**31, 2**26, 2**25
 
 
 @dataclass(eq=False, repr=False)
@@ -80,11 +79,11 @@ class Reinforcement(Tasks):
     horizon: Count | None = None
     """None takes the environment's time limit."""
     discount: Fraction | None = None
-    """None is 0.99, or online 0.97."""
+    """None is 0.99, or online 0.96."""
     smoothing: Fraction | None = None
-    """GAE's lambda. None is 0.9, or online 0.8."""
+    """GAE's lambda. None is 0.9, or online 0.7."""
     clip_ratio: Positive = 0.2
-    entropy: NonNegative = 0.03
+    entropy: NonNegative = 0.02
     """Online, the weight of the entropy bonus at the first step. It falls to zero."""
     sparse: bool = False
     """Random actions seldom earn a reward, so the checker cannot expect tasks to differ."""
@@ -108,8 +107,8 @@ class Reinforcement(Tasks):
         self.rollouts = self.episodes_played = self.rollouts or (
             method_of(env, "trial_episodes") or 2 if online else 20
         )
-        self.discount = (0.97 if online else 0.99) if self.discount is None else self.discount
-        self.smoothing = (0.8 if online else 0.9) if self.smoothing is None else self.smoothing
+        self.discount = (0.96 if online else 0.99) if self.discount is None else self.discount
+        self.smoothing = (0.7 if online else 0.9) if self.smoothing is None else self.smoothing
         self.training = Training(self.discount, self.smoothing, self.clip_ratio, self.entropy)
         self.horizon = check(self.family, self.horizon, sparse=self.sparse, online=online)
         self.actions = actions_of(env.action_space)
@@ -155,9 +154,8 @@ class Reinforcement(Tasks):
     @property
     def recipe(self) -> Recipe:
         if self.online:
-            return Recipe(
-                steps=600, batch=32, minibatches=4, epochs=3, rate=3e-3, validation_episodes=200, episodes=2000
-            )
+            most = min(max(self.player.copies, 16), BATCH_NUMBERS // self._numbers)
+            return online_recipe(self.episodes_played, self.player.horizon, most)
         return Recipe(steps=300, batch=32, minibatches=4, rate=2e-3, validation_episodes=20, episodes=200)
 
     @property

@@ -87,9 +87,14 @@ class Scaffold(nn.Module):
         return features.view(*observations.shape[:-1], self.features)
 
     def transition(self, before: Tensor, action: Tensor, reward: Tensor, now: Tensor, flags: Tensor) -> Tensor:
-        """What the memory reads of a row (eq. 10). `flags` say if an action led to it, and if it ends an episode."""
-        outcome = torch.cat([self.changes(now - before), self.rewards(reward)[..., None]], -1)
-        step = torch.cat([before, action.clamp(-1, 1), outcome.clamp(-self.LIMIT, self.LIMIT)], -1)
+        """What the memory reads of a row (eq. 10). `flags` say if an action led to it, and if it ends an episode.
+
+        The products with the reward say where it came and after what, which a network is slow to work out.
+        """
+        change, earned = self.changes(now - before), self.rewards(reward)[..., None]
+        change, earned = change.clamp(-self.LIMIT, self.LIMIT), earned.clamp(-self.LIMIT, self.LIMIT)
+        action = action.clamp(-1, 1)
+        step = torch.cat([action, change, earned, earned * action, earned * now], -1)
         return torch.cat([step * flags[..., :1], now, flags], -1)
 
     def value(self, features: Tensor, summary: Tensor) -> Tensor:

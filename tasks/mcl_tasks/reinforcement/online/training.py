@@ -16,6 +16,23 @@ from mcl_tasks.reinforcement.ppo import clipped_gain, discounted
 VALUE_WEIGHT = 0.5
 RETURNS_MEMORY = 20
 """Returns grow as the policy learns, so their units follow about this many recent batches."""
+BATCH_STEPS = 12_800
+
+
+def online_recipe(episodes: int, horizon: int, most_trials: int) -> Recipe:
+    """Batches of about equal size whatever a trial's length, and more of them where more episodes must be planned."""
+    return Recipe(
+        steps=min(100 + 35 * episodes, 500),
+        batch=max(4, min(max(BATCH_STEPS // (episodes * horizon), 32), most_trials)),
+        minibatches=4,
+        epochs=2,
+        rate=6e-3,
+        validations=4,
+        validation_episodes=64,
+        # The rate falls to zero, and so few validation trials would choose by luck.
+        keep="last",
+        episodes=2000 if episodes * horizon <= 128 else 1000,
+    )
 
 
 def trial_advantages(trials: Trials, values: Tensor, horizon: int, discount: float, smoothing: float) -> Tensor:
