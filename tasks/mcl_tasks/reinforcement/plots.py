@@ -15,11 +15,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from torch import Tensor
 
-from mcl import Learner, TaskRandom, evaluate
+from mcl import Learner, Score, TaskRandom
 from mcl_tasks.plotting import panels
 from mcl_tasks.reinforcement.tasks import Reinforcement
 
-SHOWN_TASKS, SHOWN_ROLLOUTS, AVERAGED_TASKS = 4, 5, 200
+SHOWN_TASKS, SHOWN_ROLLOUTS = 4, 5
 
 
 @torch.no_grad()
@@ -88,8 +88,9 @@ def _trials(tasks: Reinforcement, learner: Learner) -> Figure:
 
 
 def _by_episode(tasks: Reinforcement, learner: Learner) -> Figure:
-    count = min(AVERAGED_TASKS, 2 * tasks.at_once)
-    curve = evaluate(learner, tasks, count, quiet=True).curves["by_episode"]
+    count = tasks.at_once
+    _, trials = tasks.trials(learner, TaskRandom(range(count), split="test"))
+    curve = [Score("return", each.numpy()) for each in trials.returns.T]
     figure, (axes,) = panels(1, 1, 5, 3.2)
     axes.errorbar(range(1, len(curve) + 1), [each.mean for each in curve], [each.ci95 for each in curve], marker="o")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
