@@ -15,11 +15,12 @@ cached=$(with freeze=true episodes=10000 validation_episodes=2000)
 omniglot() {
   mcl pretrain --dataset omniglot --steps 4000 $(with ways=20 shots=1 validations=8) --out omniglot-pretrain
   l2ae_d() {
-    mcl classify --dataset omniglot --method l2ae-d --ways $1 --shots $2 --steps $3 --out omniglot-l2ae-d-$1way-$2shot \
-      $(with norm=batch episodes=1000 draws=10 "${@:4}")
+    mcl classify --dataset omniglot --method l2ae-d --ways $1 --shots $2 --steps $3 \
+      --out "${out:-omniglot-l2ae-d-$1way-$2shot}" $(with norm=batch episodes=1000 draws=10 "${@:4}")
   }
-  l2ae_d 20 1 4500 backbone=omniglot-pretrain encoder_rate=1 validations=3 validation_episodes=300
-  local tuned="backbone=omniglot-l2ae-d-20way-1shot validations=2"
+  out=omniglot-episodic l2ae_d 20 1 4500 backbone=omniglot-pretrain encoder_rate=1 validations=3 validation_episodes=300
+  l2ae_d 20 1 10000 backbone=omniglot-episodic encoder_rate=1 rate=0.002 validations=4 validation_episodes=300
+  local tuned="backbone=omniglot-episodic validations=2"
   l2ae_d 20 5 600 $tuned validation_episodes=150
   l2ae_d 5 1 2500 $tuned validation_episodes=1000
   l2ae_d 5 5 1000 $tuned validation_episodes=500

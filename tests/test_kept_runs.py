@@ -3,11 +3,13 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image, ImageDraw
 
 import mcl
 from mcl.runs import Run
-from mcl_tasks import load
+from mcl_tasks import Classifier, load
 
 ROOT = Path(__file__).parents[1]
 HEADLINES = sorted((ROOT / "benchmarks" / "runs").glob("*shot"))
@@ -20,6 +22,24 @@ def test_the_manual_quotes_the_stored_result(folder):
     quoted = f"{100 * results['mean']:.2f} ± {100 * results['ci95']:.2f}"
     assert quoted in (ROOT / "docs" / "results" / "images.md").read_text(encoding="utf-8")
     assert sum(file.stat().st_size for file in folder.iterdir() if file.is_file()) < 3e6
+    assert not Path(Run(folder).config["tasks"]["weights_from"]).is_absolute()
+
+
+def drawing(sides, rng):
+    image = Image.new("L", (105, 105), 255)
+    points = [(*rng.uniform(48, 57, 2), rng.uniform(32, 40)), sides, rng.uniform(-8, 8)]
+    ImageDraw.Draw(image).regular_polygon(*points, outline=0, width=3)
+    return image
+
+
+@pytest.mark.parametrize("folder", [each for each in HEADLINES if "l2ae" in each.name], ids=lambda folder: folder.name)
+def test_a_kept_run_takes_any_examples_and_answers_each_picture_alone(folder):
+    rng, labels = np.random.default_rng(0), [3] + [4] * 3 + [32] * 7
+    classifier = Classifier.from_run(folder).fit([drawing(sides, rng) for sides in labels], labels)
+    asked = [drawing(sides, rng) for sides in (3, 4, 32)]
+    together = classifier.predict_proba(asked)
+    assert together.argmax(1).tolist() == [0, 1, 2]
+    np.testing.assert_allclose(classifier.predict_proba(asked[:1]), together[:1], atol=1e-4)
 
 
 def test_stored_weights_give_their_first_episodes_again(real):
