@@ -134,4 +134,4 @@ def test_sizes_that_a_method_is_tied_to_are_refused():
     with pytest.raises(mcl.UserError, match="head for 3 classes"):
         learner(mcl.Examples.unpadded(support.x, support.y[..., :2]))
     with pytest.raises(mcl.UserError, match="predicts values"):
-        toy("amcl-ridge", "classes")
+        toy("amcl-process", "classes")
