@@ -69,6 +69,8 @@ class Gaussian:
 class Categorical:
     """One choice or several independent ones. The outputs are their logits, and an action their one-hot codes."""
 
+    BARRIER = 0.5
+
     def __init__(self, space: Discrete[Any] | MultiDiscrete | MultiBinary) -> None:
         self.space, self.shape = space, space.shape or ()
         self.counts, self.starts = (each.tolist() for each in choices(space))
@@ -89,9 +91,10 @@ class Categorical:
         return (self._normalised(outputs) * actions).sum(-1)
 
     def entropy(self, outputs: Tensor) -> Tensor:
-        """Per choice."""
+        """Per choice, and with a log barrier. Entropy alone has no gradient for an action that is never taken, so a
+        search that once gave up on a place would never return to it."""
         logs = self._normalised(outputs)
-        return -(logs.exp() * logs).sum(-1) / len(self.counts)
+        return -(logs.exp() * logs).sum(-1) / len(self.counts) + self.BARRIER * logs.mean(-1)
 
     def to_env(self, actions: Tensor, *, clip: bool = True) -> NDArray[Any]:
         return np.asarray(self.to_env_tensor(actions).numpy(), self.space.dtype)

@@ -79,7 +79,7 @@ class Reinforcement(Tasks):
     horizon: Count | None = None
     """None takes the environment's time limit."""
     discount: Fraction | None = None
-    """None is 0.99, or online 0.96."""
+    """None is 0.99, or online 0.97."""
     smoothing: Fraction | None = None
     """GAE's lambda. None is 0.9, or online 0.7."""
     clip_ratio: Positive = 0.2
@@ -107,7 +107,7 @@ class Reinforcement(Tasks):
         self.rollouts = self.episodes_played = self.rollouts or (
             method_of(env, "trial_episodes") or 2 if online else 20
         )
-        self.discount = (0.96 if online else 0.99) if self.discount is None else self.discount
+        self.discount = (0.97 if online else 0.99) if self.discount is None else self.discount
         self.smoothing = (0.7 if online else 0.9) if self.smoothing is None else self.smoothing
         self.training = Training(self.discount, self.smoothing, self.clip_ratio, self.entropy)
         self.horizon = check(self.family, self.horizon, sparse=self.sparse, online=online)

@@ -22,11 +22,11 @@ BATCH_STEPS = 12_800
 def online_recipe(episodes: int, horizon: int, most_trials: int) -> Recipe:
     """Batches of about equal size whatever a trial's length, and more of them where more episodes must be planned."""
     return Recipe(
-        steps=min(100 + 35 * episodes, 500),
+        steps=min(max(40 * episodes, 150), 500),
         batch=max(4, min(max(BATCH_STEPS // (episodes * horizon), 32), most_trials)),
         minibatches=4,
         epochs=2,
-        rate=6e-3,
+        rate=5e-3,
         validations=4,
         validation_episodes=64,
         # The rate falls to zero, and so few validation trials would choose by luck.
