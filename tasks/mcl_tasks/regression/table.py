@@ -13,8 +13,7 @@ import torch
 from pydantic import BeforeValidator, Field
 from torch import Tensor
 
-import mcl
-from mcl import Examples, Given, Learner, Recipe, Score, Spec, TaskRandom, Tasks, UserError
+from mcl import Examples, Given, Learner, Recipe, Score, Spec, TaskRandom, Tasks, UserError, evaluate, train
 from mcl.errors import listed
 from mcl.learners.processes.mixture import AMCLProcess
 from mcl.progress import progress, shown
@@ -260,9 +259,9 @@ class Table(Tasks):
                 with shown(quiet=True):
                     tasks = replace(self, fold=fold, series=divide(names, fold), columns=[], digest="")
                     fresh = replace(learner, spec=tasks.spec)
-                    mcl.train(fresh, tasks, recipe, device=str(learner.device))
+                    train(fresh, tasks, recipe, device=str(learner.device))
                     count = tasks.distinct("test") * ceil(episodes / len(names))
-                    scores.append(mcl.evaluate(fresh, tasks, count, seed=seed))
+                    scores.append(evaluate(fresh, tasks, count, seed=seed))
                 advance(1)
         return joined(scores, episodes)
 
