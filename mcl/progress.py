@@ -5,7 +5,7 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from datetime import timedelta
 
@@ -58,13 +58,13 @@ def progress(title: str, total: int | None, done: int = 0) -> Iterator[Callable[
 
     A terminal gets a bar with the time left. A log gets a line after a few seconds, then one a minute.
     """
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
     started = time.monotonic()
     next_line, count, first = started + 10, done, True
     drawn = console.is_terminal and _quiet.get() is False
     # rich moves what is printed meanwhile above the bar, which would take it out of a redirected standard output.
-    options = {"transient": True, "disable": not drawn, "redirect_stdout": sys.stdout.isatty()}
-    with Progress(*columns, TimeRemainingColumn(), console=console, **options) as bar:  # type: ignore[arg-type]
+    bar = Progress(*columns, console=console, transient=True, redirect_stdout=sys.stdout.isatty())
+    with bar if drawn else nullcontext():
         task = bar.add_task(printable(title), total=total, completed=done)
 
         def advance(amount: int) -> None:

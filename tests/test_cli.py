@@ -69,11 +69,11 @@ def test_flags_beat_the_config_file_which_beats_the_preset(cli):
         ("classify --ways 9", "Lower --ways"),
         ("classify --shots 50", "lower --shots or --queries"),
         ("classify --dataset birds --backbone conv4", "neither a folder nor a data set"),
-        ("classify --backbone no/such-model", "Cannot load the backbone"),
+        ("classify --backbone no/such-model", "Cannot use the backbone"),
         ("evaluate taken", "is not a run"),
         ("resume absent", "is not a run"),
         ("report taken", "is not a run"),
-        ("adapt taken --out model --backbone conv4", "no trained weights"),
+        ("adapt taken --out model --backbone conv4", "needs a trained backbone"),
         ("adapt taken/notes.txt --out model", "--from RUN"),
     ],
 )
