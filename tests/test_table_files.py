@@ -37,6 +37,7 @@ SAME = {
     "header spellings": CLEAN.replace("id,t,y", "# I_D, T ,\uff39"),
     "headings that differ in case": CLEAN.replace("\n", ",9\n").replace("y,9", "y,T"),
     "two files joined": CLEAN.replace("b,", "\ufeffid,t,y\nb,"),
+    "R's row numbers": '"id" "t" "y"\n"1" "a" 0 1.5\n"2" "a" 2 1234.5\n"3" "b" -1 3\n',
     "padded with NUL": CLEAN.replace("a,", "a\0\0,"),
 }
 REFUSED = {
@@ -58,7 +59,7 @@ REFUSED = {
 
 def values(source, decimal=None, **options):
     sheet = Sheet(source, NAMES, **options)
-    return [sheet.text("id"), *(each.tolist() for each in sheet.numbers(["t", "y"], decimal).values())]
+    return [sheet.columns["id"], *(each.tolist() for each in sheet.numbers(["t", "y"], decimal).values())]
 
 
 def write(text, encoding="utf-8"):

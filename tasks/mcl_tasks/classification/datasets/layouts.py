@@ -90,7 +90,7 @@ def csv_lists(root: Path) -> Layout | None:
     classes: Classes = {}
     for split, path in lists.items():
         sheet = Sheet(path, ["filename", "label"])
-        names, labels = sheet.cells["filename"], sheet.text("label")
+        names, labels = sheet.cells["filename"], sheet.columns["label"]
         entries += [Entry(label, root / "images" / name) for name, label in zip(names, labels, strict=True)]
         classes[split] = sorted(set(labels))
     return Layout.of_files(entries, classes, lists.values())

@@ -59,7 +59,7 @@ def _is_number(text: str) -> bool:
 
 
 def _cite(sheet: Sheet, name: str, text: str) -> str:
-    return sheet.cite(name, sheet.text(name).index(text))
+    return sheet.cite(name, sheet.columns[name].index(text))
 
 
 def _short(name: str) -> str:
@@ -74,13 +74,13 @@ def _short(name: str) -> str:
 
 def labels(sheet: Sheet, name: str, known: Collection[str] = ()) -> list[str]:
     """A column of names, each in one spelling: that in `known`, or else the shortest. A stray full stop is dropped."""
-    texts = set(sheet.text(name))
+    texts = set(sheet.columns[name])
     spellings = {_short(text): text for text in known} | {text: text for text in known}
     present = texts | spellings.keys()
     for text in texts - spellings.keys():
         short = _short(text[:-1] if text[1:].endswith(".") and text[:-1] in present else text)
         spellings[text] = spellings.get(short, short)
-    return [spellings[text] for text in sheet.text(name)]
+    return [spellings[text] for text in sheet.columns[name]]
 
 
 def _looks_measured(counts: Counter[str], words: list[str]) -> bool:
@@ -96,10 +96,10 @@ def is_categorical(sheet: Sheet, name: str, declared: Collection[str]) -> bool:
     """Words are categories. Numbers with units, or among marks such as <LOD, would be misread so, and are refused."""
     if name in declared:
         return True
-    counts = Counter(text for text in sheet.text(name) if _key(text) not in NO_NUMBER)
+    counts = Counter(text for text in sheet.columns[name] if _key(text) not in NO_NUMBER)
     words = [text for text in counts if not _is_number(text)]
     if not words:
-        return not counts and any(_key(text) not in NO_CATEGORY for text in sheet.text(name))
+        return not counts and any(_key(text) not in NO_CATEGORY for text in sheet.columns[name])
     if share_of_dates(sheet, name, None) >= 0.5:
         return False
     odd = _cite(sheet, name, words[0])
@@ -131,7 +131,7 @@ def _holds_dates(sheet: Sheet, name: str, order: DateOrder | None) -> bool:
 
 def _check_one_unit(sheet: Sheet, name: str) -> None:
     """Beside 5%, a bare 6 may mean 6% or 600%, and dollars are not euros."""
-    if UNIT.search(" ".join(sheet.text(name))):
+    if UNIT.search(" ".join(sheet.columns[name])):
         firsts: dict[str, str] = {}
         for text in distinct(sheet, name):
             firsts.setdefault("".join(UNIT.findall(text)).strip(), text)
@@ -182,7 +182,7 @@ def _fit_categories(sheet: Sheet, name: str) -> Column:
 def complete(sheet: Sheet, names: list[str], categorical: Collection[str]) -> NDArray[np.bool_]:
     """Which rows have a value in each of these columns."""
     gaps = {name: NO_CATEGORY if name in categorical else NO_NUMBER for name in names}
-    filled = np.array([[_key(text) not in gaps[name] for text in sheet.text(name)] for name in names])
+    filled = np.array([[_key(text) not in gaps[name] for text in sheet.columns[name]] for name in names])
     emptiest = filled.mean(1).argmin()
     # Programs that write workbooks often leave formulas uncomputed, and such a cell reads as an empty one.
     workbook = sheet.path.suffix.lower() in (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")

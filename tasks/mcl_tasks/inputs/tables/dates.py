@@ -28,7 +28,7 @@ def names_a_month(text: str) -> bool:
 
 def distinct(sheet: Sheet, name: str) -> list[str]:
     """A column's values, each once, without the missing ones."""
-    return [text for text in dict.fromkeys(sheet.text(name)) if text.casefold() not in NO_NUMBER]
+    return [text for text in dict.fromkeys(sheet.columns[name]) if text.casefold() not in NO_NUMBER]
 
 
 def _year(digits: str) -> str:
@@ -98,7 +98,7 @@ def days(sheet: Sheet, name: str, order: DateOrder | None) -> NDArray[np.float64
     best = min(readings.values(), key=lambda reading: np.isnan(reading).sum())
 
     def first(flagged: NDArray[np.bool_]) -> str:
-        return sheet.cite(name, sheet.text(name).index(texts[flagged.argmax()]))
+        return sheet.cite(name, sheet.columns[name].index(texts[flagged.argmax()]))
 
     if np.isnan(best).any():
         expected = f"in the order {order}" if order else "like the others"
@@ -108,4 +108,4 @@ def days(sheet: Sheet, name: str, order: DateOrder | None) -> NDArray[np.float64
         choices = " or ".join(f"--dates {each}" for each in whole)
         raise UserError(f"{first(differ)} leaves the order of day, month and year open. Say which: {choices}")
     found = dict(zip(texts, best.tolist(), strict=True))
-    return np.array([found.get(text, np.nan) for text in sheet.text(name)])
+    return np.array([found.get(text, np.nan) for text in sheet.columns[name]])

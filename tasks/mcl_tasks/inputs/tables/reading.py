@@ -6,7 +6,7 @@ import logging
 import re
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import islice, product, zip_longest
+from itertools import islice, product, tee, zip_longest
 from pathlib import Path
 from typing import Any, Literal
 from unicodedata import normalize
@@ -71,6 +71,9 @@ class Sheet:
         self.path = Path(source if stored else "the table")
         readings = _file(self.path, sheet) if stored else {"": _frame(source, wanted)}
         self._reading, header, rows = self._header(readings, names, wanted)
+        rows, ahead = tee(rows)
+        if [row[0] for _, row in islice(ahead, 3) if row and any(row[len(header) :])] == ["1", "2", "3"]:
+            header = ["", *header]  # R numbers the rows, and gives that column no heading.
         kept, self.faults = dict[int, list[str]](), dict[int, str]()
         for line, row in rows:
             shifted = self._reading == " " and row and any(row) and any(header[len(row) :])  # Spaces hide a gap.
@@ -119,9 +122,6 @@ class Sheet:
                 places[name] = free.index(spell(name))
                 free[places[name]] = None
         return places
-
-    def text(self, name: str) -> list[str]:
-        return self.columns[name]
 
     def where(self, index: int) -> str:
         return f"{self.path}, line {self.lines[index]}"
