@@ -50,7 +50,7 @@ def is_made_with(design: Design, cls: type[Learner]) -> bool:
 
 def method_of(design: Design, given: Any = None, known: Mapping[str, type[Learner]] = METHODS) -> type[Learner]:
     """A stored learner's class: the one that the user gives, one of ours, or an installed plug-in."""
-    name, method = design.get("class", design["method"]), design["method"]
+    name, method = str(design.get("class", design["method"])), design["method"]
     if given is not None:
         cls = method_named(given, known)
         # In format 1 a subclass went by its parent's name.

@@ -27,11 +27,11 @@ def evaluate(
     quiet: bool = False,
 ) -> Score:
     """Score a learner on unseen tasks. The same `seed` gives every learner the same tasks."""
-    if split not in SPLITS:
-        tasks, split = tasks.named_split(split), "test"
+    tasks = tasks if split in SPLITS else tasks.named_split(split)
+    drawn: Split = next((each for each in SPLITS if each == split), "test")
     with shown(quiet=quiet), closing(tasks), closing(tasks.seen_by(learner)) as seen:
-        score = measure(learner, seen, tasks.recipe.episodes if episodes is None else episodes, seed, split)
-        return score.on(_tested_on(tasks, seed, split))
+        score = measure(learner, seen, tasks.recipe.episodes if episodes is None else episodes, seed, drawn)
+        return score.on(_tested_on(tasks, seed, drawn))
 
 
 def final_test(learner: Learner, tasks: Tasks, recipe: Recipe, episodes: int | None = None, seed: int = 0) -> Score:

@@ -28,7 +28,8 @@ def _close(one: Tensor, other: Tensor) -> bool:
 def _adapted(learner: Learner, support: Examples) -> Predictor:
     """The predictor. An online learner's is the one at the end of a trial that the support stands for."""
     if not (isinstance(learner, Online) and learner.spec.kind == "trials"):
-        return learner(support)
+        predictor: Predictor = learner(support)
+        return predictor
     summary = learner.summaries(support.x, support.context)[:, -1:]
     return lambda x: learner.respond(x, summary.expand(-1, x.shape[1], -1))
 

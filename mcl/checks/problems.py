@@ -81,5 +81,5 @@ def toy(method: type[Learner], spec: Spec, problem: Problem, settings: dict[str,
     learner = method(spec, **settings).eval()
     with torch.no_grad():  # Special starting values, such as zeros, would hide mistakes.
         for weight in learner.parameters():
-            weight += shake * torch.randn_like(weight)
+            weight.add_(shake * torch.randn_like(weight))
     return Toy(learner, examples_of(problem, spec.shots), examples_of(problem, 2))

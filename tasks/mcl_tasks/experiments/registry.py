@@ -44,7 +44,7 @@ def is_made_on(design: Design, domain: Domain) -> bool:
 
 def domain_of(design: Design, given: Any = None) -> Domain:
     """A stored run's domain: the one that the user gives, a registered one, or an installed plug-in."""
-    name = design.get("class", design["name"])
+    name = str(design.get("class", design["name"]))
     if given is not None:
         if is_made_on(design, domain := domain_named(given)):
             return domain
