@@ -2,12 +2,13 @@
 
 import re
 import runpy
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import typer
+from PIL import Image
 
 import mcl
 import mcl_cli
@@ -15,6 +16,7 @@ import mcl_tasks
 from manual import PAGES, ROOT, blocks, write_files
 from mcl.settings import setting_names
 from mcl_tasks.experiments.registry import DOMAINS
+from mcl_tasks.inputs.images.preprocessing import Preprocessing
 
 # These need a hub model and files of their own, so the classifier's tests run them.
 ELSEWHERE = ("photos.md", "texts.md")
@@ -56,6 +58,19 @@ def test_snippets(page, briefly, capsys, monkeypatch):
     assert len(printed.splitlines()) >= len(re.findall(r"^print\(", code, re.M))
     assert not re.search(r"\b(nan|inf)\b", printed)
     assert sum(np.isfinite(score.mean) for score in briefly) >= code.count("mcl.evaluate(")
+
+
+@pytest.mark.parametrize("shape", [(61, 97), (97, 61), (24, 24)])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"resize": 31}, {"resize": 31, "stepwise": True}, {"resize": 31, "stepwise": True, "stretch": True}],
+    ids=str,
+)
+def test_the_recipe_for_onnx_pixels_gives_ours_exactly(options, shape):
+    exec(blocks(ROOT / "docs" / "formats.md", "python")[0], page := {})
+    image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8))
+    ours = Preprocessing(24, **options)
+    np.testing.assert_array_equal(page["prepare"](image, **asdict(ours)), ours(image))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
