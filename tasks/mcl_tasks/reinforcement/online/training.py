@@ -20,9 +20,9 @@ BATCH_STEPS = 12_800
 
 
 def online_recipe(episodes: int, horizon: int, most_trials: int) -> Recipe:
-    """Batches of about equal size whatever a trial's length, and more of them where more episodes must be planned."""
+    """Batches of about equal size whatever a trial's length, and more of them for many episodes or long ones."""
     return Recipe(
-        steps=min(max(40 * episodes, 150), 500),
+        steps=min(max(40 * episodes, 3 * horizon // 2, 150), 500),
         batch=max(4, min(max(BATCH_STEPS // (episodes * horizon), 32), most_trials)),
         minibatches=4,
         epochs=2,
