@@ -10,14 +10,14 @@ Training takes all prefixes at once. Acting takes one step at a time, with a sta
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, ClassVar, Protocol, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
 
 from mcl.errors import UserError
 from mcl.learners.base import Learner
-from mcl.protocol import Examples, Predictor, Spec
+from mcl.protocol import Examples, Kind, Predictor, Spec
 from mcl.random import seeded
 
 Network = TypeVar("Network", bound=nn.Module)
@@ -53,7 +53,7 @@ class TrialSpec(Spec):
 class Online(Learner):
     """A method that can adapt at every step. On "trials", `build` sets `self.context` to a `Memory`."""
 
-    kinds = ("trials",)
+    kinds: ClassVar[tuple[Kind, ...]] = ("trials",)
 
     def __post_init__(self) -> None:
         super().__post_init__()

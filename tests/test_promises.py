@@ -47,7 +47,7 @@ def surface():
             names[full] = (
                 list(value) if isinstance(value, dict) else [] if value is mcl.UserError else parameters(value)
             )
-    for cls in (mcl.MetaComponents, Classifier, Regressor, mcl_tasks.Policy):
+    for cls in (mcl.MetaComponents, Classifier, Regressor, mcl_tasks.Policy, mcl_tasks.Agent):
         for name in vars(cls):
             if not name.startswith("_"):
                 member = getattr(cls, name)

@@ -59,10 +59,11 @@ def rows(space: Space[Any], values: Any, count: int = 1) -> NDArray[np.float32]:
         return np.concatenate([rows(part, value, count) for part, value in pairs], 1)
     coded = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
     try:
-        numbers = np.asarray(values).astype(np.float64 if coded else np.float32)
+        numbers: NDArray[Any] = np.asarray(values).astype(np.float64 if coded else np.float32)
     except (TypeError, ValueError):
         raise ContractError(f"the observation {values!r:.80} is not an array of numbers") from None
     if numbers.size != count * prod(space.shape or ()):
         shape = numbers.shape[count > 1 :]
         raise ContractError(f"an observation has shape {shape}, but its space has shape {space.shape}")
-    return one_hot(space, numbers.reshape(count, -1)) if coded else numbers.reshape(count, -1)
+    numbers = numbers.reshape(count, -1)
+    return one_hot(space, numbers) if coded else numbers

@@ -1,7 +1,7 @@
 """Baselines that tell one fixed network about the task through its input, or do not tell it at all."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -12,7 +12,7 @@ from mcl.inner import descend
 from mcl.learners.gradient import Descending, linear_head
 from mcl.learners.summarising import Summarising
 from mcl.online import Forgetful, Online
-from mcl.protocol import Examples, Predictor
+from mcl.protocol import Examples, Kind, Predictor
 from mcl.settings import Count, Positive
 
 
@@ -21,7 +21,7 @@ class Pooled(Online):
     """One network for all tasks, which ignores the support: what can be had without adapting."""
 
     method = "pooled"
-    kinds = ("values", "actions", "trials")
+    kinds: ClassVar[tuple[Kind, ...]] = ("values", "actions", "trials")
 
     def build(self) -> None:
         self.head = linear_head(self.spec)

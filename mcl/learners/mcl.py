@@ -3,6 +3,7 @@ Combination"). Equation numbers are that paper's."""
 
 from dataclasses import dataclass
 from math import log
+from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -14,7 +15,7 @@ from mcl.inner import descend
 from mcl.learners.base import HeadLearner
 from mcl.learners.l2ae import ChannelAttention
 from mcl.learners.summarising import Summarising
-from mcl.protocol import Examples, Predictor
+from mcl.protocol import Examples, Kind, Predictor
 from mcl.settings import Count, NonNegative, Positive, Width
 
 
@@ -27,7 +28,7 @@ class MCL(HeadLearner, Summarising):
     """
 
     method = "mcl"
-    kinds = ("classes", "values", "actions", "trials")
+    kinds: ClassVar[tuple[Kind, ...]] = ("classes", "values", "actions", "trials")
     ONLINE_GAIN = 8.0
     """Online, cosines are multiplied by this, so that the policy can become sure in few updates."""
 

@@ -112,7 +112,7 @@ class Sight(nn.Module):
         if not is_picture(leaf):
             return flat
         shape = (1, *(leaf.shape or ()))[-3:]
-        return flat.unflatten(1, shape).movedim(1 + int(np.argmin(shape)), 1)
+        return flat.reshape(-1, *shape).movedim(1 + int(np.argmin(shape)), 1)
 
     def _network(self, leaf: Space[Any]) -> nn.Module:
         """Strided layers until the maps are small, so that the weights do not grow with the picture."""

@@ -24,7 +24,7 @@ class Gaussian:
     def __init__(self, space: Box) -> None:
         self.space, self.size = space, int(np.prod(space.shape))
         self.outputs = 2 * self.size
-        huge = min(NO_BOUND, float(np.finfo(space.low.dtype).max))
+        huge = min(NO_BOUND, float(np.finfo(space.low.dtype.name).max))
         bounded = (space.low > -huge) & (space.high < huge) & (space.low < space.high)
         low, high = np.where(bounded, space.low, -1), np.where(bounded, space.high, 1)
         self.centre, self.radius = (high + low) / 2, (high - low) / 2

@@ -117,9 +117,11 @@ class Reinforcement(Tasks):
             "One task's rollouts x horizon x observation size", self._numbers, MOST_NUMBERS, "Lower one of the three."
         )
         self.scaling = self.scaling or (None if online else self._measure_scaling())
-        trial = (self.layout["horizon"], self.layout["rollouts"]) if self.layout else (self.horizon, self.rollouts)
+        trial = self.layout or {"horizon": self.horizon, "rollouts": self.rollouts}
         spaces = env.observation_space, env.action_space
-        self.design = Design(*spaces, self.hidden, self.extractor, online, *trial, self.scaling)
+        self.design = Design(
+            *spaces, self.hidden, self.extractor, online, trial["horizon"], trial["rollouts"], self.scaling
+        )
         self.layout, self._steps_used = self.design.layout, 0
 
     @property
