@@ -49,7 +49,7 @@ def surface():
             )
     for cls in (mcl.MetaComponents, Classifier, Regressor, mcl_tasks.Policy, mcl_tasks.Agent):
         for name in vars(cls):
-            if not name.startswith("_"):
+            if not name.startswith(("_", "set_")):  # scikit-learn adds set_*_request, by its version.
                 member = getattr(cls, name)
                 names[f"{cls.__name__}.{name}"] = parameters(member) if callable(member) else []
     for name, command in typer.main.get_command(mcl_cli.app).commands.items():
