@@ -9,6 +9,8 @@ import argparse
 from dataclasses import replace
 
 import metaworld
+from gymnasium.spaces import Box
+from gymnasium.wrappers import TransformObservation
 
 import mcl
 from mcl_tasks import Reinforcement
@@ -23,12 +25,17 @@ arguments = parser.parse_args()
 benchmark = metaworld.ML1("reach-v3", seed=0)
 goals = {"train": benchmark.train_tasks[:42], "val": benchmark.train_tasks[42:], "test": benchmark.test_tasks}
 
+
+def make_env():
+    """Only the hand is seen. Each task also has a puck in a place of its own, by which a learner would know the
+    few training goals by heart."""
+    return TransformObservation(benchmark.train_classes["reach-v3"](), lambda seen: seen[:3], Box(-1, 1, (3,), float))
+
+
 # The arm arrives within 60 steps, so training saves the rest. The test has the benchmark's whole episodes.
-tasks = Reinforcement(
-    benchmark.train_classes["reach-v3"], online=True, sample_task=goals, rollouts=2, horizon=60, copies=16
-)
+tasks = Reinforcement(make_env, online=True, sample_task=goals, rollouts=2, horizon=60, copies=16)
 learner = mcl.METHODS[arguments.method](tasks.spec)
 recipe = replace(tasks.recipe, steps=arguments.steps, batch=16, validation_episodes=8, episodes=8, keep="last")
 mcl.train(learner, tasks, recipe, out=arguments.out, resume=True)
 score = mcl.evaluate(learner, replace(tasks, horizon=500), arguments.episodes)
-print(score, score.beside["last_success"], sep="\n")
+print(score, score.beside["success"], score.beside["last_success"], sep="\n")

@@ -95,4 +95,6 @@ def stored_settings(design: Design, cls: type[Configurable], given: Mapping[str,
 def build_learner(design: Design, spec: Spec, learner: Any = None, **code: Any) -> Learner:
     """A stored learner, without its weights. `learner` is its class and `code` its settings that are the user's own."""
     cls = method_of(design, learner)
+    if others := code.keys() - own_code(design, cls):
+        raise UserError(f"'{min(others)}' is no code of your own that this was made with. Leave it out.")
     return cls(spec, **stored_settings(design, cls, code))

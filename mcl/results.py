@@ -39,7 +39,8 @@ def summarise(score: Score, tasks: Tasks, learner: Learner, recipe: Recipe, run:
     }
     if recipe.draws > 1 and score.episodes == recipe.draws * recipe.episodes:
         means = score.values.reshape(recipe.draws, -1).mean(1)
-        results["draws"] = {"count": recipe.draws, "best": means.max(), "mean": means.mean(), "worst": means.min()}
+        best, worst = (means.max(), means.min()) if tasks.higher_is_better else (means.min(), means.max())
+        results["draws"] = {"count": recipe.draws, "best": best, "mean": means.mean(), "worst": worst}
     results |= tasks.reported(score, learner, recipe)
     return results | {"distinct": score.distinct, "values": [finite(float(f"{value:.7g}")) for value in score.values]}
 

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 import torch
 
+from mcl.learners.l2ae import ChannelAttention
 from mcl.runs import Run
-from mcl_tasks import Images, Sinusoid
+from mcl_tasks import Images, Sinusoid, load
 from mcl_tasks.classification.analyses import _with_outliers
 from mcl_tasks.experiments.domain import Domain, methods_for
 from mcl_tasks.experiments.experiment import Experiment
@@ -132,17 +133,42 @@ def test_a_sweep_pools_seeds_and_goes_on_where_it_stopped(cli, monkeypatch):
     assert "other fixed settings" in cli(fixed, "--set shots=9 --over beta=0", ok=False).err
 
 
-def test_the_analyses(cli):
+def test_the_analyses(cli, monkeypatch):
     cli("classify --set pooling=l2ae --set components=11 --ways 3 --shots 3 --queries 2 --out run", BRIEF)
     assert len(set(cli("analyse components run --json").json["components"])) == 8
     figures = cli("analyse attributes run --json").json
     # The best of 11 correlations between 128 random numbers is about 1.9 standard errors.
     assert figures["the same for random components"] == pytest.approx(1.92 / 127**0.5, abs=0.01)
-    assert cli("analyse embeddings run --json").json["outliers' mean weight"] == pytest.approx(1 / 3, abs=0.1)
+    weigh, shares = (
+        ChannelAttention.weigh,
+        torch.tensor([[0.5, 0.4, 0.1], [0.2, 0.05, 0.75], [0.0, 0.3, 0.7]])[:, None, None],
+    )
+    clean, swapped = _with_outliers(load("run")[1], range(1))
+    expected = shares[:, 0, 0].gather(1, (clean != swapped)[0].nonzero()[:, 1:]).mean().item()
+
+    def uneven(*arguments):
+        stacks, weights = weigh(*arguments)
+        return stacks, shares.expand_as(weights)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(ChannelAttention, "weigh", uneven)
+        assert cli("analyse embeddings run --json").json["outliers' mean weight"] == pytest.approx(expected)
     figures = cli("analyse outliers run --json").json
     assert figures["amcl, clean"]["mean"] == pytest.approx(cli("evaluate run --episodes 300 --json").json["mean"])
     assert figures["mean pooling, swapped"]["mean"] < figures["mean pooling, clean"]["mean"]
     assert len(list(Path("run/plots").iterdir())) == 6
+
+
+def test_what_a_run_lacks_is_named(cli):
+    cli("regress --out sine", BRIEF)
+    assert "'ways' is not a setting" in cli("evaluate sine --set ways=3", ok=False).err
+    assert "no use for 'ridge'" in cli("classify --method amcl-ridge --set ridge=1 --out ridge", BRIEF).err
+    assert "amcl-ridge has none" in cli("analyse components ridge", ok=False).err
+
+
+def test_the_best_draw_has_the_least_error(cli):
+    draws = cli("regress --set draws=3 --json", BRIEF).json["draws"]
+    assert draws["best"] < draws["mean"] < draws["worst"]
 
 
 def test_one_line_gives_a_new_domain_every_command(cli, monkeypatch):

@@ -261,11 +261,12 @@ WHOLE = pickle.dumps({"image_data": np.zeros(1000)})
     ("name", "body", "length", "md5"),
     [
         ("page.zip", b"<html>", None, "0" * 32),
+        ("other.zip", archive("zip", {"a/1.png": b""})[0], None, "0" * 32),
         ("page.pkl", b"<html>", None, None),
         ("cut.pkl", WHOLE[:500], len(WHOLE), None),
         ("short.pkl", WHOLE[:500], None, None),
     ],
-    ids=range(4),
+    ids=range(5),
 )
 def test_a_bad_download_is_never_kept(name, body, length, md5, serve):
     with pytest.raises(UserError, match="Nothing was kept"):

@@ -1,5 +1,7 @@
 """The fast layers against torch's plain ones."""
 
+import runpy
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -7,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mcl import Scope
-from mcl.encoders import layers, plain
+from mcl.encoders import layers
 from mcl.encoders.base import Folded
 from mcl.encoders.convnets import Conv4, ResNet12
-from mcl.encoders.fast import winograd
+from mcl.encoders.fast import pooling, winograd
 from mcl.encoders.layers import ConvNorm, halve_and_rectify
 
 
@@ -110,8 +112,13 @@ def test_the_switch_to_plain_kernels_changes_no_result(norm, monkeypatch):
     torch.manual_seed(0)
     network, x = Conv4(3).double().eval(), torch.randn(2, 3, 16, 16, 3).double()
     fast = network(x, Scope(norm))
-    monkeypatch.setattr(layers, "kernels", plain)
+    with monkeypatch.context() as patch:
+        patch.setenv("MCL_PLAIN_KERNELS", "1")
+        switched = runpy.run_path(layers.__file__)
+    monkeypatch.setattr(layers, "kernels", switched["kernels"])
+    monkeypatch.setattr(layers, "halve_and_rectify", switched["halve_and_rectify"])
     monkeypatch.delattr(winograd, "convolve")
+    monkeypatch.delattr(pooling.Pooling, "forward")
     torch.testing.assert_close(network(x, Scope(norm)), fast)
 
 

@@ -69,4 +69,5 @@ def test_metaworld_reach(monkeypatch):
     names = runpy.run_path("short.py")
     assert names["score"].beside["last_success"].values.tolist() == [0, 0]
     _, trials = names["tasks"].trials(names["learner"], mcl.TaskRandom(range(2), split="test"))
-    assert not trials.observations[..., -3:].any()  # The goal's place in the observation stays blank.
+    assert trials.observations.shape[-1] == 3
+    assert (trials.observations[0, 0] - trials.observations[1, 0]).abs().max() < 1e-6  # Nothing gives the goal away.

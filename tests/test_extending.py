@@ -67,6 +67,18 @@ def test_the_manuals_commands(index, cli, monkeypatch):
             assert re.search(r"\d ± \d", printed)
 
 
+def test_a_run_with_ones_own_set_function_makes_models(cli, photos):
+    own = "--set pooling=softly:SoftMaximum"
+    Path("rows.csv").write_text("id,t,y\n" + "".join(f"{i},{t},{i + t * t}\n" for i in range(12) for t in range(5)))
+    cli("regress --table rows.csv --task id --x t --y y --method mcl --set fold=0 --out table", own, BRIEF)
+    cli("classify --out images", own, BRIEF)
+    for run, examples in (("table", "rows.csv"), ("images", photos({"ant": 2, "bee": 2}, "examples"))):
+        for command in (f"adapt {examples} --from {run} --out {run}.model", f"predict {run}.model {examples}"):
+            assert own in cli(command, ok=False).err
+            assert cli(command, own, "--json").json
+    assert "only pooling" in cli("predict table.model rows.csv --set beta=1", ok=False).err
+
+
 def test_a_field_is_a_setting(cli):
     cli("regress --method smoother:Smoother --set sharpness=3 --steps 0 --set episodes=2 --out run")
     assert Run("run").best_weights()["scale"] == 3

@@ -2,6 +2,7 @@
 
 import errno
 import logging
+import re
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -129,7 +130,9 @@ def test_runs_that_start_together_get_a_folder_each(monkeypatch):
     ids=lambda command: command[:40],
 )
 def test_a_size_past_its_limit_is_refused_briefly(command, cli):
-    assert 0 < len(cli(command, ok=False).err) < 2100
+    message = cli(command, ok=False).err
+    assert len(message) < 2100
+    assert re.search("less than or equal to|at most|limit" if "=1e" in command else "should be|Choose one", message)
     assert list(Path().iterdir()) == []
 
 
@@ -159,7 +162,12 @@ def test_a_gpu_without_kernels_is_passed_over_or_refused(monkeypatch, caplog):
         pick_device("cuda")
 
 
-@pytest.mark.parametrize("name", ["mps", "meta"])
-def test_a_device_that_cannot_compute_in_double_is_refused(name):
-    with pytest.raises(mcl.UserError, match=f"Device '{name}' does not work here"):
-        pick_device(name)
+def test_a_device_that_cannot_compute_in_double_is_refused(monkeypatch):
+    def as_apples(size, dtype=torch.float32, device=None):
+        if dtype == torch.float64:
+            raise TypeError("Cannot convert a MPS Tensor to float64")
+        return torch.zeros(size)
+
+    monkeypatch.setattr(torch, "ones", as_apples)
+    with pytest.raises(mcl.UserError, match=r"Device 'mps' does not work here.*float64"):
+        pick_device("mps")

@@ -172,6 +172,12 @@ def test_pretraining_labels_follow_their_images(photos):
     assert torch.equal(query.x.flatten(2).any(2), query.y.argmax(2) > 2)
 
 
+def test_augmentation_of_no_strength_only_mirrors():
+    pixels, chance = torch.randint(256, (2, 8, 8, 3), dtype=torch.uint8), torch.rand(2, 8)
+    chance[:, 4] = torch.tensor([0.9, 0.1])
+    assert torch.equal(augment(pixels, chance, 8, 0), torch.stack([pixels[0], pixels[1].flip(1)]))
+
+
 def test_augmentation_at_its_neutral_point_only_mirrors():
     pixels = torch.randint(256, (2, 8, 8, 3), dtype=torch.uint8)
     chance = torch.tensor([[0, 0.5, 0.5, 0.5, side, 0.5, 0.5, 0.5] for side in (0.9, 0.1)])

@@ -9,7 +9,9 @@ from importlib.metadata import packages_distributions
 
 import pytest
 
+import mcl
 from manual import ROOT
+from mcl_tasks.experiments import registry
 
 SOURCES = {
     ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__"): path
@@ -30,7 +32,7 @@ def imported_by(path):
 
 
 IMPORTS = {module: set(imported_by(path)) for module, path in SOURCES.items()}
-DOMAINS = ["mcl_tasks.classification", "mcl_tasks.regression", "mcl_tasks.reinforcement"]
+DOMAINS = sorted({domain.tasks.__module__.rpartition(".")[0] for domain in registry.DOMAINS.values()})
 ABOVE_DOMAINS = [f"mcl_tasks.experiments.{name}" for name in ("experiment", "registry", "sweep", "comparing")]
 FORBIDDEN = {
     "mcl": ["mcl_tasks", "mcl_envs", "mcl_cli", "gymnasium", "matplotlib"],
@@ -58,7 +60,8 @@ def test_inputs_know_no_episode_and_no_method():
     trees = [ast.parse(path.read_text("utf-8")) for name, path in SOURCES.items() if within(name, "mcl_tasks.inputs")]
     names = {node.name for tree in trees for node in ast.walk(tree) if isinstance(node, ast.alias)}
     assert "UserError" in names
-    assert not names & {"Examples", "Given", "Tasks", "Learner", "HeadLearner", "METHODS"}
+    learners = {cls.__name__ for each in mcl.METHODS.values() for cls in each.mro() if issubclass(cls, mcl.Learner)}
+    assert not names & {"Examples", "Given", "Tasks", "METHODS", *learners}
 
 
 def test_there_is_no_circle():

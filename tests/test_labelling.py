@@ -55,6 +55,13 @@ def test_suggestions_take_account_of_the_model(model, photos, cli):
     assert cli("suggest examples --from model --json").json == []
 
 
+@pytest.mark.parametrize("inputs", ["absent.csv examples", "examples absent.csv", "examples absent.xlsm"])
+def test_a_table_that_fails_costs_no_photo_its_answer(inputs, model, cli):
+    outcome = cli("predict model", inputs, ok=False)
+    assert outcome.out == cli("predict model examples").out
+    assert "absent." in outcome.err
+
+
 def test_cover_is_the_plain_greedy_rule():
     units = torch.nn.functional.normalize(torch.randn(40, 5, generator=torch.Generator().manual_seed(0)))
     likeness, chosen = units @ units.T, []

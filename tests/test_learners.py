@@ -9,7 +9,7 @@ import mcl
 from mcl.checks.contract import CHECKS, check_one
 from toys import toy
 
-VARIANTS = [("amcl", {"pooling": pooling}) for pooling in ("l2ae", "attention", "max")]
+VARIANTS = [("amcl", {"pooling": pooling}) for pooling in ("l2ae", "attention", "max", "min", "max-sum")]
 VARIANTS += [(name, {"norm": norm}) for name in ("maml", "l2ae", "relation") for norm in ("support", "batch")]
 
 

@@ -245,7 +245,10 @@ def test_a_learner_of_ones_own_can_be_online():
     assert mcl.evaluate(learner, tasks, 60).mean > 5
     with pytest.raises(mcl.UserError, match="learner=Class"):
         Agent.from_run("run")
-    assert Agent.from_run("run", learner=Reflex).act(np.zeros((1, 2))) == Agent(learner).act(np.zeros((1, 2)))
+    for sign in (-1, 1):
+        agent, push = Agent.from_run("run", learner=Reflex), {5: -1, 6: 1}
+        agent.observe(np.full((1, 2), 10.0), sign * push[agent.act(np.full((1, 2), 10.0))], False, False)
+        assert push[agent.act(np.full((1, 2), 10.0))] == sign
 
 
 def test_from_the_command_line(cli):

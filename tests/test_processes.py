@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from scipy import integrate, stats
+from statsmodels.regression.mixed_linear_model import MixedLM
 
 import mcl
 from mcl.learners.processes.hierarchy import Warp
@@ -58,10 +59,9 @@ def test_the_process_is_one_big_normal_distribution_at_its_likeliest():
 
 
 def test_the_linear_mixed_model_is_statsmodels():
-    peer = pytest.importorskip("statsmodels.regression.mixed_linear_model")
     series = ragged(40)
     model, (group, t, y) = LinearMixed(series), flat(series)
-    theirs = peer.MixedLM(y, model.design(torch.tensor(t)[:, None]).numpy(), group, np.c_[np.ones_like(t), t]).fit()
+    theirs = MixedLM(y, model.design(torch.tensor(t)[:, None]).numpy(), group, np.c_[np.ones_like(t), t]).fit()
     x = torch.tensor([[0.0], [1.0]]).double()
     around = model.around(x, model.hyper)
     lines = np.array([[1, 0], [1, 1]])

@@ -64,6 +64,7 @@ def test_the_public_surface_is_the_promised_one():
 
 def test_every_released_name_argument_and_flag_remains():
     now, released = surface(), json.loads((RELEASED / "surface.json").read_text())
+    assert released.keys() <= now.keys()
     assert [(name, each) for name in released for each in released[name] if each not in now[name]] == []
 
 

@@ -41,9 +41,9 @@ def test_intervals_hold_their_share_of_new_rows_and_stay_positive(run):
     new = decays(150, seed=1)
     known = new.day.isin(DAYS[[1, 4]])
     model, asked = Regressor.from_run(run).fit(new[known]), new[~known]
-    for level in (0.5, 0.9):
+    for level, margin in ((0.5, 0.12), (0.9, 0.07)):
         frame = model.predict(asked, level=level).to_frame()
-        assert frame.y.between(frame.low, frame.high).mean() == pytest.approx(level, abs=0.12)
+        assert frame.y.between(frame.low, frame.high).mean() == pytest.approx(level, abs=margin)
     assert list(frame) == ["id", "day", "y", "prediction", "low", "high"]
     assert frame.index.equals(asked.index)
     assert model.predict({"id": [0, 0], "day": ["2024-02-19", "2025-01-01"]}, level=0.9999).low.min() > 0

@@ -85,8 +85,9 @@ def test_digits_that_look_like_dates_draw_a_remark_until_an_order_is_given(cell,
 
 
 @pytest.mark.parametrize("cells", [[1988, 1989], [20240128, 20249999], [45319, 45320], [0.5, 2]])
-def test_other_numbers_stay_numbers_whatever_the_order(cells, caplog):
-    assert not fitted(cells, "ymd")[0].date
+@pytest.mark.parametrize("order", ["ymd", "dmy", "mdy"])
+def test_other_numbers_stay_numbers_whatever_the_order(cells, order, caplog):
+    assert not fitted(cells, order)[0].date
     assert not caplog.text
 
 

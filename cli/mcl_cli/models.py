@@ -39,6 +39,7 @@ def suggest(
     sheet: o.Sheet = None,
     html: Html = None,
     method: o.OwnMethod = None,
+    pooling: o.OwnPooling = None,
     device: o.Device = "auto",
     as_csv: Annotated[bool, Option("--csv", help="Print CSV, with an empty column for the labels.")] = False,
     as_json: o.Json = False,
@@ -47,7 +48,7 @@ def suggest(
     with working():
         from mcl_tasks.opening import as_classifier, starting_model
 
-        model = as_classifier(starting_model(start, backbone, text, device, method), start)
+        model = as_classifier(starting_model(start, backbone, text, device, method, **o.own_pooling(pooling)), start)
         records = model.suggestions(inputs, count, column=text or path, sheet=sheet)
         if html:
             model.write_contact_sheet(html, suggestions=records)
@@ -79,6 +80,7 @@ def adapt(
     dates: o.Dates = None,
     html: Html = None,
     method: o.OwnMethod = None,
+    pooling: o.OwnPooling = None,
     device: o.Device = "auto",
     as_json: o.Json = False,
 ) -> None:
@@ -87,7 +89,8 @@ def adapt(
         import mcl_tasks
 
         columns = o.given(text=text, path=path, label=label, labels=labels, sheet=sheet, decimal=decimal, dates=dates)
-        model = mcl_tasks.adapt(examples, out, start=start, backbone=backbone, device=device, learner=method, **columns)
+        own = {"learner": method} | o.own_pooling(pooling)
+        model = mcl_tasks.adapt(examples, out, start=start, backbone=backbone, device=device, **own, **columns)
         if isinstance(model, mcl_tasks.Classifier):
             value, lines = _about_classifier(model, html)
         else:
@@ -128,6 +131,7 @@ def predict(
     level: Annotated[float | None, Option(help="The share of rows that the interval should hold: 0.9.")] = None,
     plot: Annotated[Path | None, Option(help="Draw each series with its known rows and its band.")] = None,
     method: o.OwnMethod = None,
+    pooling: o.OwnPooling = None,
     device: o.Device = "auto",
     as_csv: Csv = False,
     as_json: o.Json = False,
@@ -138,14 +142,14 @@ def predict(
         from mcl_tasks import Regressor, open_model
         from mcl_tasks.opening import as_classifier, refuse
 
-        opened = open_model(model, device=device, learner=method)
+        opened = open_model(model, device=device, learner=method, **o.own_pooling(pooling))
         if isinstance(opened, Regressor):
-            refuse("a regressor", text=text, path=path, sort_into=sort_into, html=html)
+            refuse("a regressor", threshold=threshold, text=text, path=path, sort_into=sort_into, html=html)
             options = o.given(sheet=sheet, decimal=decimal, dates=dates, level=level, plot=plot)
             records = opened.records(inputs, **options)
         else:
             classifier = as_classifier(opened, model).set_params(**o.given(threshold=threshold))
-            refuse("a classifier", dates=dates, level=level, plot=plot)
+            refuse("a classifier", decimal=decimal, dates=dates, level=level, plot=plot)
             records = classifier.records(inputs, column=text or path, sheet=sheet, sort_into=sort_into, html=html)
         with redirect_stdout(stdout):  # The records are made as they are printed.
             failures = emit_records(records, "json" if as_json else "csv" if as_csv else "text")
@@ -162,6 +166,7 @@ def edit(
     out: Annotated[Path | None, Option(help="Write a new model file, and leave this one.")] = None,
     html: Html = None,
     method: o.OwnMethod = None,
+    pooling: o.OwnPooling = None,
     as_json: o.Json = False,
 ) -> None:
     """Correct a classifier's examples and classes, or list them. An EXAMPLE is a name, a path, a text or a number.
@@ -173,7 +178,7 @@ def edit(
         from mcl_tasks import Classifier
 
         with locked(out or model):
-            classifier = Classifier.load(model, learner=method)
+            classifier = Classifier.load(model, learner=method, **o.own_pooling(pooling))
             if changed := relabel or remove or rename or drop or out:
                 classifier.relabel(_pairs(relabel)).remove(*remove or ()).rename(_pairs(rename)).drop(*drop or ())
                 classifier.save(out or model, overwrite=not out or out.resolve() == model.resolve())
@@ -197,13 +202,14 @@ def export(
     model: Annotated[Path, Argument(help="A classifier, an agent or an online run.", show_default=False)],
     out: Annotated[Path, Option(help="The .onnx file to write.")],
     method: o.OwnMethod = None,
+    pooling: o.OwnPooling = None,
 ) -> None:
     """Write a classifier or an agent as ONNX, for use without this package."""
     with working():
         from mcl import UserError
         from mcl_tasks import Agent, Classifier, open_model
 
-        opened = open_model(model, device="cpu", learner=method)
+        opened = open_model(model, device="cpu", learner=method, **o.own_pooling(pooling))
         if not isinstance(opened, Classifier | Agent):
             raise UserError(f"{model} holds a {type(opened).__name__}, but only a classifier or an agent exports.")
         opened.export(out)

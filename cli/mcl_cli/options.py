@@ -21,6 +21,10 @@ Runs = Annotated[list[Path], Argument(metavar="RUN...", show_default=False)]
 Format = Annotated[Style | None, Option("--format", help="Print a table in this form.")]
 Method = Annotated[str | None, Option(help="amcl, mcl, a baseline or module:Class. A wrong name lists those that fit.")]
 OwnMethod = Annotated[str | None, Option("--method", help="module:Class, if the run was made with your own method.")]
+OwnPooling = Annotated[
+    list[str] | None,
+    Option("--set", metavar="pooling=module:Class", help="If the run was made with your own set function."),
+]
 OwnDomain = Annotated[str | None, Option("--domain", help="module:Class, if the run was made on your own tasks.")]
 OwnMethods = Annotated[list[str] | None, Option("--method", help="module:Class, for each method of your own.")]
 OwnDomains = Annotated[list[str] | None, Option("--domain", help="module:Class, for each domain of your own.")]
@@ -66,6 +70,13 @@ def assignment(text: str) -> tuple[str, str]:
     if not equals:
         raise BadParameter(f"expected NAME=VALUE, but got '{text}'.")
     return name.strip().replace("-", "_"), value.strip()
+
+
+def own_pooling(assignments: list[str] | None) -> dict[str, Any]:
+    code = dict(map(assignment, assignments or []))
+    if code.keys() - {"pooling"}:
+        raise BadParameter("here --set takes only pooling=module:Class.")
+    return code
 
 
 def located(run: "Run", data_dir: Path | None) -> dict[str, Any]:

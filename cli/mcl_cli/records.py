@@ -52,9 +52,14 @@ def _cells(record: Record) -> dict[tuple[int, str], Any]:
     return {(group, name): value for group, cells in enumerate(groups) for name, value in cells.items()}
 
 
+def _rows(records: Iterator[Record]) -> Iterator[Record]:
+    """A table that failed as a whole has no row."""
+    return (record for record in records if "path" in record or "line" in record)
+
+
 def _grid(records: Iterator[Record]) -> Iterator[list[Any]]:
     """The headings and the rows. Files may differ in their columns, so rows wait for all; photos come at once."""
-    rows = (record for record in records if "path" in record or "line" in record)  # A failed table has no row.
+    rows = _rows(records)
     if not (first := next(rows, None)):
         return
     held = [first] if "path" in first else [first, *rows]
@@ -88,15 +93,14 @@ def _inert(value: Any) -> Any:
 
 
 def _text(records: Iterator[Record]) -> Iterator[str]:
+    records = _rows(records)
     if not (first := next(records, None)):
         return
     records = chain([first], records)
-    if "path" in first:
-        yield from (f"{_shown(_verdict(record)):<40} {_shown(record['path'])}" for record in records)
-    elif "label" in first:
+    if "path" in first or "label" in first:
         for record in records:
-            if "line" in record:
-                yield f"{_shown(_verdict(record)):<40} {' '.join(map(_shown, record['inputs'].values()))}"
+            item = [record["path"]] if "path" in record else record["inputs"].values()
+            yield f"{_shown(_verdict(record)):<40} {' '.join(map(_shown, item))}"
     else:
         rows = [[_shown(value) for value in row] for row in _grid(records)]
         widths = [min(WIDEST, max(12, *map(len, column))) for column in zip(*rows, strict=True)]

@@ -1,5 +1,6 @@
 """AMCL with the scores solved for exactly, which squared error allows. This goes beyond the paper."""
 
+import logging
 from dataclasses import dataclass
 from math import log
 
@@ -11,6 +12,8 @@ from mcl.learners.layers import fit_classes
 from mcl.learners.mcl import MCL
 from mcl.protocol import Examples, Predictor
 from mcl.settings import Positive
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -34,6 +37,9 @@ class AMCLRidge(MCL):
 
     def build(self) -> None:
         if self.spec.kind == "classes":
+            for name in ("components", "beta", "pooling", "ridge", "summarise"):
+                if getattr(self, name) != getattr(type(self), name):
+                    logger.warning("For classes, '%s' has no use for '%s'.", self.method, name)
             self.log_temperature = nn.Parameter(torch.zeros(()))
             return
         super().build()

@@ -17,8 +17,11 @@ BY_KIND: dict[str, Any] = {"classifier": Classifier, "regressor": Regressor, "ag
 BY_TASKS: dict[str, Any] = {"images": Classifier, "pretraining": Classifier, "table": Regressor, "reinforcement": Agent}
 
 
-def open_model(path: str | Path, *, device: str = "auto", learner: Any = None) -> Model:
-    """The predictor in a model file, or a run's before it has any examples. `learner` is a method of yours."""
+def open_model(path: str | Path, *, device: str = "auto", learner: Any = None, **code: Any) -> Model:
+    """The predictor in a model file, or a run's before it has any examples.
+
+    A learner's class or a `pooling` of your own must be given again.
+    """
     path = Path(path)
     if is_run := Run(path).metrics_file.exists():
         tasks = Run(path).config["tasks"]["name"]
@@ -27,7 +30,7 @@ def open_model(path: str | Path, *, device: str = "auto", learner: Any = None) -
     elif not (cls := BY_KIND.get(kind := read_model(path)[1]["kind"])):
         raise UserError(f"{path} holds a {kind}, which this release does not know. Upgrade mcl-toolkit.")
     options = {"device": device} if cls is Classifier else {}
-    model: Model = (cls.from_run if is_run else cls.load)(path, learner=learner, **options)
+    model: Model = (cls.from_run if is_run else cls.load)(path, learner=learner, **options, **code)
     return model
 
 
@@ -43,6 +46,7 @@ def adapt(
     labels: str | Path | None = None,
     device: str = "auto",
     learner: Any = None,
+    pooling: Any = None,
     **reading: Any,
 ) -> Classifier | Regressor:
     """Save a predictor of these examples: class folders, a table, or a folder of photos with a table of `labels`.
@@ -55,7 +59,7 @@ def adapt(
         in_place = bool(start and out.is_file() and out.samefile(start))
         if not in_place:
             check_free(out)
-        model = starting_model(start, backbone, text, device, learner)
+        model = starting_model(start, backbone, text, device, learner, pooling)
         if not isinstance(model, Regressor):
             model, sheet = as_classifier(model, start), reading.get("sheet")
             if examples.is_dir() and not labels:
@@ -82,14 +86,19 @@ _WAYS = (
 
 
 def starting_model(
-    start: str | Path | None, backbone: str | Path | None, text: str | None, device: str, learner: Any
+    start: str | Path | None,
+    backbone: str | Path | None,
+    text: str | None,
+    device: str,
+    learner: Any,
+    pooling: Any = None,
 ) -> Model:
     """What `start` holds, or else a new classifier. To name a column of texts is to ask for their usual backbone."""
     if not start:
         return Classifier(backbone or ("texts" if text else "photos"), device=device)
     if backbone:
         raise UserError("--from brings its own backbone. Give it or --backbone, but not both.")
-    return open_model(start, device=device, learner=learner)
+    return open_model(start, device=device, learner=learner, **({} if pooling is None else {"pooling": pooling}))
 
 
 def as_classifier(model: Model, path: str | Path | None) -> Classifier:

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from importlib.util import find_spec
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from matplotlib.figure import Figure
+from sklearn.manifold import TSNE
 from torch import Tensor
 
 from mcl import MCL, HeadLearner, Learner, Score, TaskRandom, UserError
@@ -36,7 +36,7 @@ def _features(tasks: Images, learner: Learner, split: Split) -> tuple[Tensor, Te
 
 
 def _components(learner: Learner) -> Tensor:
-    if not isinstance(learner, MCL):
+    if not (isinstance(learner, MCL) and hasattr(learner, "bank")):
         raise UserError(f"This analysis needs meta-components, and {learner.method} has none. Give an mcl or amcl run.")
     return learner.bank.components.flatten(1)
 
@@ -136,10 +136,6 @@ def embeddings(tasks: Images, learner: Learner) -> Analysis:
         )
     if pool.shots != tasks.shots:
         raise UserError(f"This analysis shows the {pool.shots} shots that the run was trained with. Leave --shots out.")
-    if not find_spec("sklearn"):
-        raise UserError("t-SNE needs scikit-learn. Run: pip install scikit-learn")
-    from sklearn.manifold import TSNE
-
     tasks = replace(tasks, ways=min(tasks.ways, 5)).prepared(learner, "test")
     clean, rows = _with_outliers(tasks, range(1))
     given, swapped = episode(rows, tasks.shots, tasks.feed("test").take), (rows != clean)[0, :, : tasks.shots]

@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from functools import cached_property
 from math import log
+from typing import Annotated
 
 import torch
 import torch.nn.functional as F
+from pydantic import Field
 from torch import Tensor
 
 from mcl import Examples, Given, Recipe, Spec, TaskRandom
@@ -24,6 +26,8 @@ class Pretraining(Images):
     """Images per task, and so per set of BatchNorm statistics."""
     small_steps: Natural = 0
     """The first steps that see images at four sevenths of their size, for a third of the cost."""
+    augmentation: Annotated[float, Field(ge=0, le=1)] = 1.0
+    """How far pictures are cropped, stretched and recoloured. At 0, photos are only mirrored."""
 
     @cached_property
     def spec(self) -> Spec:
@@ -42,12 +46,13 @@ class Pretraining(Images):
         places = rng.integers(self.group, below=len(rows.order))
         labels = torch.searchsorted(rows.counts.cumsum(0), places, right=True)
         size = self.preprocess.size * 4 // 7 if rng.step < self.small_steps else self.preprocess.size
-        pixels = augment(feed.take(rows.order[places].flatten()), rng.uniform(self.group, 8).flatten(0, 1), size)
+        chance = rng.uniform(self.group, 8).flatten(0, 1)
+        pixels = augment(feed.take(rows.order[places].flatten()), chance, size, self.augmentation)
         y = F.one_hot(labels, len(rows.names)).float()
         return Given.divide(Examples.unpadded(pixels.unflatten(0, places.shape), y), 0)
 
 
-def augment(pixels: Tensor, chance: Tensor, size: int) -> Tensor:
+def augment(pixels: Tensor, chance: Tensor, size: int, strength: float = 1.0) -> Tensor:
     """Random crop, flip and colour jitter of [images, height, width, channels], by `chance` [images, 8].
 
     Drawings (one channel) are only moved and stretched a little, since a mirrored letter is another letter.
@@ -55,10 +60,10 @@ def augment(pixels: Tensor, chance: Tensor, size: int) -> Tensor:
     chance = chance.to(pixels.device)
     photos = pixels.shape[-1] == 3
     signed = chance * 2 - 1
-    side = 1 - 0.45 * chance[:, 0] if photos else 1 + 0.1 * signed[:, 0]
-    stretch = (signed[:, 1] * log(4 / 3) / 2).exp()
+    side = 1 - 0.45 * strength * chance[:, 0] if photos else 1 + 0.1 * strength * signed[:, 0]
+    stretch = (signed[:, 1] * strength * log(4 / 3) / 2).exp()
     extent = torch.stack([side * stretch, side / stretch], 1)
-    shift = signed[:, 2:4] * ((1 - extent).clamp(min=0) if photos else 0.12)
+    shift = signed[:, 2:4] * ((1 - extent).clamp(min=0) if photos else 0.12 * strength)
     if photos:
         extent = extent.clamp(max=1)
         extent[:, 0] *= signed[:, 4].sign()
@@ -66,7 +71,7 @@ def augment(pixels: Tensor, chance: Tensor, size: int) -> Tensor:
     grid = F.affine_grid(transform, [len(pixels), 1, size, size], align_corners=False)
     images = F.grid_sample(pixels.permute(0, 3, 1, 2).float(), grid, padding_mode="border", align_corners=False)
     if photos:
-        brightness, contrast, saturation = (1 + 0.4 * signed[:, 5:]).T[..., None, None, None]
+        brightness, contrast, saturation = (1 + 0.4 * strength * signed[:, 5:]).T[..., None, None, None]
         images = images * brightness
         images = images.mean((1, 2, 3), keepdim=True).lerp(images, contrast)
         images = images.mean(1, keepdim=True).lerp(images, saturation)

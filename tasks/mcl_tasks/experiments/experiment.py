@@ -19,7 +19,7 @@ from mcl.plugins import own_name
 from mcl.progress import shown
 from mcl.results import Results
 from mcl.runs import Run
-from mcl.settings import OWN_OBJECT, setting_names
+from mcl.settings import OWN_OBJECT, check_names, setting_names
 from mcl_tasks import plotting
 from mcl_tasks.experiments.domain import Domain, Settings
 from mcl_tasks.experiments.planning import divide
@@ -61,6 +61,7 @@ class Experiment:
                     can = ", ".join(domain.changeable) or "none"
                     raise UserError(f"'{name}' is fixed once a run is trained. These can change: {can}.")
             # The learner keeps the sizes that it was built for, whatever it is now tested on.
+            check_names(changes, domain.tasks)
             sizes = {name: changes.pop(name) for name in ("ways", "shots") if name in changes}
             stored = stored_settings(config["tasks"], domain.tasks, changes)
             options = stored_settings(config["learner"], method, code)

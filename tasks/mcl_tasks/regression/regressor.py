@@ -43,28 +43,28 @@ class Regressor:
     A series with no rows yet gets the prediction for any new series.
     """
 
-    def __init__(self, design: dict[str, Any], weights: Mapping[str, Tensor], learner: Any = None) -> None:
+    def __init__(self, design: dict[str, Any], weights: Mapping[str, Tensor], learner: Any = None, **code: Any) -> None:
         """Use `from_run` or `load`."""
         self._design, self._layout = design, TypeAdapter(Layout).validate_python(design["table"])
         spec = spec_for(self._layout.columns, self._layout.least)
-        self._learner = build_learner(design["learner"], spec, learner).eval()
+        self._learner = build_learner(design["learner"], spec, learner, **code).eval()
         self._learner.load_state_dict(weights)
         self._rows = torch.empty(0, spec.context)
         self._series: list[str] = []
 
     @classmethod
-    def from_run(cls, run: str | Path, *, learner: Any = None) -> Self:
-        """`learner` is the method's class, if it is one of your own."""
+    def from_run(cls, run: str | Path, *, learner: Any = None, **code: Any) -> Self:
+        """A learner's class or a `pooling` of your own must be given again."""
         config = Run(run).config
         if config["tasks"]["name"] != Table.name:
             raise UserError(f"{run} is not a run on a table. Make one with: mcl regress --table FILE")
         table = {name: value for name, value in config["tasks"].items() if name in Layout.__annotations__}
-        return cls({"table": table, "learner": config["learner"]}, Run(run).best_weights(), learner)
+        return cls({"table": table, "learner": config["learner"]}, Run(run).best_weights(), learner, **code)
 
     @classmethod
-    def load(cls, path: str | Path, *, learner: Any = None) -> Self:
+    def load(cls, path: str | Path, *, learner: Any = None, **code: Any) -> Self:
         tensors, notes = read_model(Path(path), "regressor")
-        self = cls(notes["design"], under("learner.", tensors), learner)
+        self = cls(notes["design"], under("learner.", tensors), learner, **code)
         self._rows, self._series = tensors["rows"], notes["series"]
         return self
 

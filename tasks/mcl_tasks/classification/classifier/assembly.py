@@ -37,16 +37,17 @@ class Assembly:
         return Assembly(source, LayersHead(), {"input": {"kind": source.kind, **source.design}, "head": "amcl-ridge"})
 
     @staticmethod
-    def of_design(design: dict[str, Any], weights: dict[str, Tensor], device: str, learner: Any = None) -> "Assembly":
+    def of_design(design: dict[str, Any], weights: dict[str, Tensor], device: str, **own: Any) -> "Assembly":
+        """`own` is the user's code, as `build_learner` takes it."""
         if "input" in design:
             return Assembly(stored_input(design["input"], device), LayersHead(), design)
         backbone = Backbone(**design["backbone"] | {"weights_from": None})
         return Assembly._of_learner(
-            backbone, design["learner"], design["ways"], design["shots"], device, learner, weights
+            backbone, design["learner"], design["ways"], design["shots"], device, weights, **own
         )
 
     @staticmethod
-    def of_run(run: Run, device: str, learner: Any = None) -> "Assembly":
+    def of_run(run: Run, device: str, **own: Any) -> "Assembly":
         tasks, method = run.config["tasks"], run.config["learner"]
         if method["method"] == "pretrain":
             return Assembly.of_backbone(run.folder, device)
@@ -54,7 +55,7 @@ class Assembly:
             raise UserError(f"{run.folder} is not a run on images with a named backbone. Give one that is.")
         backbone = {name: tasks[name] for name in setting_names(Backbone) if name in tasks}
         design = {"backbone": backbone, "learner": method, "ways": tasks["ways"], "shots": tasks["shots"]}
-        return Assembly.of_design(design, run.best_weights(), device, learner)
+        return Assembly.of_design(design, run.best_weights(), device, **own)
 
     @staticmethod
     def _of_learner(
@@ -63,12 +64,12 @@ class Assembly:
         ways: int,
         shots: int,
         device: str,
-        cls: Any = None,
         weights: dict[str, Tensor] | None = None,
+        **own: Any,
     ) -> "Assembly":
         """BatchNorm uses its running statistics, so that an answer never depends on the other pictures."""
         backbone, method = replace(backbone, mixed_precision=False), method | {"norm": "frozen"}
-        learner = build_learner(method, class_spec(backbone.encoder, backbone.features, ways, shots), cls)
+        learner = build_learner(method, class_spec(backbone.encoder, backbone.features, ways, shots), **own)
         if not (isinstance(learner, HeadLearner) and isinstance(learner.encoder, ImageEncoder)):
             raise UserError(
                 "A classifier embeds each photo once, so it needs a run whose method leaves the backbone alone. "

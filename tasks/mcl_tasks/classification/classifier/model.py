@@ -81,9 +81,12 @@ class Classifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # type: ign
     # Opening and saving
 
     @classmethod
-    def from_run(cls, run: str | Path, *, device: str = "auto", learner: Any = None) -> Self:
-        """A classifier with no examples yet, which uses a run's backbone and method. `learner` is a method of yours."""
-        return cls(Assembly.of_run(Run(run), device, learner), device=device)
+    def from_run(cls, run: str | Path, *, device: str = "auto", learner: Any = None, **code: Any) -> Self:
+        """A classifier with no examples yet, which uses a run's backbone and method.
+
+        A learner's class or a `pooling` of your own must be given again.
+        """
+        return cls(Assembly.of_run(Run(run), device, learner=learner, **code), device=device)
 
     @classmethod
     def from_folder(cls, folder: str | Path) -> Self:
@@ -91,9 +94,9 @@ class Classifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # type: ign
         return cls().add_folder(folder)
 
     @classmethod
-    def load(cls, path: str | Path, *, device: str = "auto", learner: Any = None) -> Self:
+    def load(cls, path: str | Path, *, device: str = "auto", learner: Any = None, **code: Any) -> Self:
         tensors, notes = read_model(Path(path), "classifier")
-        assembly = Assembly.of_design(notes["design"], under("learner.", tensors), device, learner)
+        assembly = Assembly.of_design(notes["design"], under("learner.", tensors), device, learner=learner, **code)
         examples, review = [Example(**each) for each in notes["examples"]], Review(**notes["review"])
         self = cls(assembly, threshold=notes["threshold"], device=device)
         self._known = Knowledge(assembly, examples, tensors["features"], review, under("name.", tensors))

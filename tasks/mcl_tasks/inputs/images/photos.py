@@ -23,8 +23,9 @@ from mcl_tasks.inputs.images.hub import DEFAULT_BACKBONE, HubEncoder, HubModel
 from mcl_tasks.inputs.images.levels import CHANNELS
 from mcl_tasks.inputs.images.reading import Picture, image_files, read_image
 from mcl_tasks.inputs.precision import Precision
+from mcl_tasks.inputs.tables.reading import WORKBOOKS
 
-TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods")
+TABLES = (".csv", ".tsv", ".txt", *WORKBOOKS)
 
 logger = logging.getLogger(__name__)
 

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from mcl.errors import UserError, listed
 from mcl_tasks.inputs.tables.dates import DateOrder, days, distinct, names_a_month, share_of_dates
-from mcl_tasks.inputs.tables.reading import NO_CATEGORY, NO_NUMBER, UNIT, DecimalMark, Sheet, number
+from mcl_tasks.inputs.tables.reading import NO_CATEGORY, NO_NUMBER, UNIT, WORKBOOKS, DecimalMark, Sheet, number
 
 MOST_CATEGORIES = 100
 
@@ -185,7 +185,7 @@ def complete(sheet: Sheet, names: list[str], categorical: Collection[str]) -> ND
     filled = np.array([[_key(text) not in gaps[name] for text in sheet.columns[name]] for name in names])
     emptiest = filled.mean(1).argmin()
     # Programs that write workbooks often leave formulas uncomputed, and such a cell reads as an empty one.
-    workbook = sheet.path.suffix.lower() in (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+    workbook = sheet.path.suffix.lower() in WORKBOOKS
     hint = " If it holds formulas, they have no stored values: open the file in a spreadsheet and save it." * workbook
     if not filled[emptiest].any():
         raise UserError(f"{sheet.path}: column '{names[emptiest]}' has no values.{hint or ' Fill it in.'}")

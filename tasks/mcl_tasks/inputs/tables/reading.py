@@ -23,6 +23,7 @@ Names = Sequence[str]
 Rows = Iterator[tuple[int, list[str] | None]]
 
 MOST_ROWS, MOST_COLUMNS, MOST_MB, HEADER_WITHIN = 1_000_000, 100_000, 500, 50
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 SEPARATORS = tuple("\x1f,;\t| ")  # The first stands for none, so that a lone column's cells may hold the others.
 NO_CATEGORY = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "#div/0!", "#value!", "#ref!", "#num!"})
