@@ -109,8 +109,9 @@ class Hierarchy(MixedModel):
             times = a @ along, b @ along
             total: Tensor = (2 * hyper.curve).exp() * smooth(*times, hyper.curve_length.exp()) + (a * slopes) @ b.T
             total = total + (2 * hyper.curve_rough).exp() * rough(*times)
-            effect: Tensor = (2 * hyper.effect).exp()
-            return total + effect * smooth(a / lengths, b / lengths) if len(along) > 1 else total
+            if len(along) > 1:
+                total = total + (2 * hyper.effect).exp() * smooth(a / lengths, b / lengths)
+            return total
 
         return nystrom(kernel, x, self.places(self.knots, hyper))
 

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from mcl_tasks.inputs.tables.columns import Column, encode
 from mcl_tasks.inputs.tables.dates import DateOrder
-from mcl_tasks.inputs.tables.reading import DecimalMark, Sheet
+from mcl_tasks.inputs.tables.numbers import DecimalMark
+from mcl_tasks.inputs.tables.reading import Sheet
 from mcl_tasks.regression.outputs import rounding
 from mcl_tasks.regression.strays import ABSURD, absurd
 

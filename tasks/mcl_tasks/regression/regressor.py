@@ -21,7 +21,8 @@ from mcl.runs import Run
 from mcl_tasks import plotting
 from mcl_tasks.inputs.tables.columns import complete, labels
 from mcl_tasks.inputs.tables.dates import DateOrder
-from mcl_tasks.inputs.tables.reading import NO_CATEGORY, DecimalMark, Sheet
+from mcl_tasks.inputs.tables.numbers import DecimalMark
+from mcl_tasks.inputs.tables.reading import NO_CATEGORY, Sheet
 from mcl_tasks.models import read_model, write_model
 from mcl_tasks.regression.layout import Layout
 from mcl_tasks.regression.outputs import LEVEL, Values, check_level, interval, rounding, spec_for

@@ -22,7 +22,8 @@ from mcl.random import Split
 from mcl.settings import Count
 from mcl_tasks.inputs.tables.columns import Column, encode, fit_columns, is_categorical
 from mcl_tasks.inputs.tables.dates import DateOrder
-from mcl_tasks.inputs.tables.reading import DecimalMark, Sheet
+from mcl_tasks.inputs.tables.numbers import DecimalMark
+from mcl_tasks.inputs.tables.reading import Sheet
 from mcl_tasks.regression.baselines import fit_rivals
 from mcl_tasks.regression.folds import FOLDS, divide, joined, shuffled
 from mcl_tasks.regression.measurements import Measurements

@@ -15,7 +15,8 @@ from torch import Tensor
 
 from mcl.errors import UserError, listed
 from mcl_tasks.inputs.tables.dates import DateOrder, days, distinct, names_a_month, share_of_dates
-from mcl_tasks.inputs.tables.reading import NO_CATEGORY, NO_NUMBER, UNIT, WORKBOOKS, DecimalMark, Sheet, number
+from mcl_tasks.inputs.tables.numbers import UNIT, DecimalMark, number
+from mcl_tasks.inputs.tables.reading import NO_CATEGORY, NO_NUMBER, WORKBOOKS, Sheet
 
 MOST_CATEGORIES = 100
 

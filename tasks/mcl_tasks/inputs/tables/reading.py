@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice, product, tee, zip_longest
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 from unicodedata import normalize
 
 import numpy as np
@@ -17,8 +17,8 @@ from charset_normalizer import from_bytes
 from python_calamine import CalamineError, SheetVisibleEnum, load_workbook
 
 from mcl.errors import UserError, check_size, listed, quoted
+from mcl_tasks.inputs.tables.numbers import DecimalMark, Exact, number
 
-DecimalMark = Literal[".", ","]
 Names = Sequence[str]
 Rows = Iterator[tuple[int, list[str] | None]]
 
@@ -28,21 +28,14 @@ ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 SEPARATORS = tuple("\x1f,;\t| ")  # The first stands for none, so that a lone column's cells may hold the others.
 NO_CATEGORY = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "#div/0!", "#value!", "#ref!", "#num!"})
 NO_NUMBER = NO_CATEGORY | {"-", "--", "\u2013", "\u2014", ".", "?", "none", "nat", "n.a.", "#name?", "\\n"}
-_NUMBER = re.compile(r"[+-]?((\d+|[1-9]\d{0,2}((,\d\d)*,\d{3}|([ ',]\d{3})+))(\.\d*)?|\.\d+)([eE](-\d+|\+?0*\d\d?))?")
-UNIT = re.compile(r"(?<![\d.])[$€£¥₹] ?| ?[%$€£¥₹](?![\d.])")
-_PLAIN = {mark: str.maketrans(f"{mark}{group}\u2019\u2013\uff0e\uff0d", ".,'-.-") for mark, group in (".,", ",.")}
 
 logger = logging.getLogger(__name__)
 csv.field_size_limit(MOST_MB << 20)
 
 
-class _Exact(str):
-    """A cell that was a fraction at its source, so that no decimal mark is in question."""
-
-
 def _text(cell: Any) -> str:
     if isinstance(cell, float | np.floating) and np.isfinite(cell):
-        return str(int(cell)) if float(cell).is_integer() else _Exact(cell)
+        return str(int(cell)) if float(cell).is_integer() else Exact(cell)
     return "" if pd.isna(cell) is True else str(cell).strip()
 
 
@@ -52,13 +45,6 @@ def _tidy(text: str) -> str:
 
 def _loose(heading: str) -> str:
     return re.sub(r"^#|[\s_.]|\b-\b", "", normalize("NFKC", _tidy(heading)).casefold())
-
-
-def number(text: str, mark: str) -> float | None:
-    """What the text spells with this decimal mark. As in a spreadsheet, 12% is 0.12, $5 is 5, and (5) and 5- are -5."""
-    bare = text if isinstance(text, _Exact) else UNIT.sub("", text.translate(_PLAIN[mark]), count=1)
-    bare = f"-{bare[1:-1]}" if bare[:1] + bare[-1:] == "()" else f"-{bare[:-1]}" if bare.endswith("-") else bare
-    return float(re.sub("[ ',]", "", bare)) / (100 if "%" in text else 1) if _NUMBER.fullmatch(bare) else None
 
 
 class Sheet:
