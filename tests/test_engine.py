@@ -18,7 +18,7 @@ from mcl.optimizers import Soap
 from mcl.runs import Run
 from mcl_tasks import Sinusoid, load
 
-SHORT = mcl.Recipe(steps=24, batch=6, validations=4, validation_episodes=8)
+SHORT = mcl.Recipe(steps=24, batch=6, validations=4, validation_episodes=8, episodes=8)
 FAST = "--set validation_episodes=4 --set episodes=6 --set validations=3"
 COMMANDS = {
     "regress": "regress --steps 60 --set batch=7 --set dropout=0.1",
@@ -145,7 +145,7 @@ import atexit, weakref, torch, mcl
 from mcl_tasks import Sinusoid
 
 atexit.register(lambda: print("ended" if group() is None else "alive"))
-mcl.train(mcl.MCL(Sinusoid().spec), Sinusoid(), mcl.Recipe(steps=1, batch=2, validation_episodes=2))
+mcl.train(mcl.MCL(Sinusoid().spec), Sinusoid(), mcl.Recipe(steps=1, batch=2, validation_episodes=2, episodes=2))
 group = weakref.ref(torch.distributed.group.WORLD)
 """)
     result = torchrun(program=script)

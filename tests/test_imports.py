@@ -2,6 +2,7 @@
 
 import ast
 import re
+import subprocess
 import sys
 import tomllib
 from graphlib import TopologicalSorter
@@ -82,6 +83,11 @@ def test_every_import_is_declared_and_every_requirement_is_used():
     used = {name: names(homes.get(name, [name])) for name in packages - sys.stdlib_module_names - SOURCES.keys()}
     assert [name for name, distributions in used.items() if not distributions & declared] == []
     assert required - set().union(*used.values()) == set()
+
+
+def test_training_does_not_wait_for_scikit_learn():
+    program = "import sys, mcl_tasks; mcl_tasks.plan('regress'); sys.exit('sklearn' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
 
 
 def test_the_library_never_prints():

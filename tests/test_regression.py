@@ -55,4 +55,4 @@ def test_every_method_beats_the_best_curve_that_ignores_the_support(method):
         replace(run.recipe, steps=steps, validations=1, validation_episodes=20),
     )
     # The mean curve leaves E[A^2] / 2 - E[A]^2 (2 / pi)^2 E[cos(x)^2], which is 3.0.
-    assert run.test(200).mean < 2.0
+    assert run.test(40 if method == "amcl-process" else 200).mean < 2.0

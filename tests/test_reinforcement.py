@@ -23,7 +23,9 @@ from mcl_tasks.reinforcement.ppo import advantages
 from mcl_tasks.reinforcement.rollouts import Rollouts
 
 SMALL = {"hidden": [16], "rollouts": 6, "query_rollouts": 4, "training_rollouts": 6, "discount": 0.0}
-RECIPE = mcl.Recipe(steps=12, batch=8, minibatches=2, epochs=2, rate=0.02, validations=2, validation_episodes=8)
+RECIPE = mcl.Recipe(
+    steps=12, batch=8, minibatches=2, epochs=2, rate=0.02, validations=2, validation_episodes=8, episodes=4
+)
 # Episodes last 5.7 steps on average, and each step earns from -1 to 1.
 WELL_ABOVE_CHANCE = 2.5
 

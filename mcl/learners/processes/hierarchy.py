@@ -1,7 +1,7 @@
 """The hierarchical Gaussian process, with components made from its own shared curve."""
 
 from types import SimpleNamespace
-from typing import Self
+from typing import Self, cast
 
 import torch
 from torch import Tensor
@@ -107,11 +107,11 @@ class Hierarchy(MixedModel):
 
         def kernel(a: Tensor, b: Tensor) -> Tensor:
             times = a @ along, b @ along
-            total: Tensor = (2 * hyper.curve).exp() * smooth(*times, hyper.curve_length.exp()) + (a * slopes) @ b.T
+            total = (2 * hyper.curve).exp() * smooth(*times, hyper.curve_length.exp()) + (a * slopes) @ b.T
             total = total + (2 * hyper.curve_rough).exp() * rough(*times)
             if len(along) > 1:
                 total = total + (2 * hyper.effect).exp() * smooth(a / lengths, b / lengths)
-            return total
+            return cast(Tensor, total)
 
         return nystrom(kernel, x, self.places(self.knots, hyper))
 
