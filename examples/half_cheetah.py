@@ -2,7 +2,7 @@
 It needs the mujoco extra.
 
 mcl navigate --env half_cheetah:make_env --config half_cheetah.toml
-mcl navigate --env half_cheetah:make_direction_env --online --rollouts 1 --steps 150
+mcl navigate --env half_cheetah:make_direction_env --online --rollouts 1 --steps 100
 """
 
 import gymnasium

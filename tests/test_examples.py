@@ -64,7 +64,7 @@ def test_half_cheetah(cli):
 def test_metaworld_reach(monkeypatch):
     pytest.importorskip("metaworld")
     monkeypatch.setattr(sys, "argv", ["metaworld_reach.py", "run", "--steps", "1", "--episodes", "2"])
-    code = Path("metaworld_reach.py").read_text().replace("horizon=500", "horizon=5").replace("horizon=60", "horizon=3")
+    code = Path("metaworld_reach.py").read_text().replace("horizon=50", "horizon=2").replace("horizon=15", "horizon=2")
     Path("short.py").write_text(code.replace("=16", "=4").replace("episodes=8", "episodes=2"))
     names = runpy.run_path("short.py")
     assert names["score"].beside["last_success"].values.tolist() == [0, 0]
