@@ -96,6 +96,7 @@ def test_every_released_domain_keeps_its_methods_presets_and_settings():
         assert set(released["settings"]) <= set(setting_names(domain.tasks))
 
 
+@pytest.mark.skipif(np.__version__.startswith("1."), reason="Stable-Baselines3 pickled NumPy 2's arrays in these files")
 @pytest.mark.parametrize("name", ["plain", "extractor"])
 def test_stored_ppo_files_act_as_they_did(name):
     stored = json.loads((RELEASED / "ppo-actions.json").read_text())[name]
