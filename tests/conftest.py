@@ -3,6 +3,7 @@ import os
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from hypothesis import settings
 from PIL import Image
 
 import mcl_cli
+from mcl_tasks import plotting
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
@@ -36,6 +38,20 @@ def own_folder(tmp_path, monkeypatch):
     for path in tmp_path.rglob("*.py"):  # Another test may write another module of the same name.
         if str(getattr(sys.modules.get(path.stem), "__file__", None)).startswith(str(tmp_path)):
             del sys.modules[path.stem]
+
+
+@pytest.fixture(autouse=True)
+def unrendered_plots(request, monkeypatch):
+    """Rendering is most of a short run's time, so a run builds its plots and writes them blank, unless the test is
+    marked `renders`."""
+
+    def blank(figure, path):
+        path.parent.mkdir(exist_ok=True)
+        Image.new("L", (1, 1)).save(path)
+
+    if not request.node.get_closest_marker("renders"):
+        plots = SimpleNamespace(**vars(plotting) | {"save": blank})
+        monkeypatch.setattr("mcl_tasks.experiments.experiment.plotting", plots)
 
 
 @pytest.fixture

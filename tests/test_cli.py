@@ -19,6 +19,7 @@ from mcl_tasks.experiments.registry import DOMAINS
 BRIEF = "--steps 2 --set validations=1 --set validation_episodes=3 --set episodes=8"
 
 
+@pytest.mark.renders
 @pytest.mark.parametrize(
     ("command", "metric", "plot"),
     [
@@ -133,6 +134,7 @@ def test_a_sweep_pools_seeds_and_goes_on_where_it_stopped(cli, monkeypatch):
     assert "other fixed settings" in cli(fixed, "--set shots=9 --over beta=0", ok=False).err
 
 
+@pytest.mark.renders
 def test_the_analyses(cli, monkeypatch):
     cli("classify --set pooling=l2ae --set components=11 --ways 3 --shots 3 --queries 2 --out run", BRIEF)
     assert len(set(cli("analyse components run --json").json["components"])) == 8

@@ -125,31 +125,34 @@ def torchrun(*arguments, program="-m mcl_cli"):
     return subprocess.run([sys.executable, *words], capture_output=True, text=True, timeout=200, check=False, env=env)
 
 
-@pytest.mark.parametrize("command", COMMANDS)
-def test_two_processes_make_the_same_updates_as_one(command, cli):
-    settings = f"{COMMANDS[command]} {FAST} --steps 3 --set optimizer=sgd --set rate=0.1 --set dropout=0 --json"
-    if command == "pretrain":  # bf16 rounds each process's share of a gradient on its own.
-        settings += " --set mixed_precision=false"
-    one, two = cli(settings, "--out one").json, torchrun(settings, "--out two")
-    assert two.returncode == 0, two.stderr
-    assert json.loads(two.stdout)["mean"] == pytest.approx(one["mean"], rel=1e-3)
-    for first, second in zip(Run("one").history, Run("two").history, strict=True):
-        assert first == pytest.approx(second, rel=1e-3, abs=1e-5)
-    torch.testing.assert_close(Run("two").best_weights(), Run("one").best_weights(), atol=1e-5, rtol=1e-4)
+SEVERAL_COMMANDS = """
+import atexit, contextlib, sys, weakref, torch, mcl_cli
 
-
-def test_the_process_group_ends_before_python_does(tmp_path):
-    script = tmp_path / "train.py"
-    script.write_text("""
-import atexit, weakref, torch, mcl
-from mcl_tasks import Sinusoid
-
-atexit.register(lambda: print("ended" if group() is None else "alive"))
-mcl.train(mcl.MCL(Sinusoid().spec), Sinusoid(), mcl.Recipe(steps=1, batch=2, validation_episodes=2, episodes=2))
+atexit.register(lambda: print("ended" if group() is None else "alive", file=sys.stderr))
+for line in open("commands").readlines():
+    sys.argv = ["mcl", *line.split()]
+    with contextlib.suppress(SystemExit):
+        mcl_cli.main()
 group = weakref.ref(torch.distributed.group.WORLD)
-""")
-    result = torchrun(program=script)
-    assert result.stdout.count("ended") == 2, result.stdout + result.stderr
+"""
+
+
+def test_two_processes_make_the_same_updates_as_one_and_end_their_group(cli):
+    """One launch runs every command, since it takes longer than they do."""
+    plain = f"{FAST} --steps 3 --set optimizer=sgd --set rate=0.1 --set dropout=0 --json"
+    commands = {name: f"{command} {plain}" for name, command in COMMANDS.items()}
+    commands["pretrain"] += " --set mixed_precision=false"  # bf16 rounds each process's share of a gradient on its own.
+    Path("commands").write_text("\n".join(f"{command} --out two-{name}" for name, command in commands.items()))
+    Path("several.py").write_text(SEVERAL_COMMANDS)
+    launch = torchrun(program="several.py")
+    assert (launch.returncode, launch.stderr.count("ended"), launch.stdout.count('"run"')) == (0, 2, 4), launch.stderr
+    for name, command in commands.items():
+        cli(command, "--out", name)
+        one, two = Run(name), Run(f"two-{name}")
+        assert two.results["mean"] == pytest.approx(one.results["mean"], rel=1e-3), name
+        for first, second in zip(one.history, two.history, strict=True):
+            assert first == pytest.approx(second, rel=1e-3, abs=1e-5), name
+        torch.testing.assert_close(two.best_weights(), one.best_weights(), atol=1e-5, rtol=1e-4)
 
 
 def test_soap_solves_a_rotated_ill_conditioned_problem_that_adam_cannot():

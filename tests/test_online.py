@@ -251,6 +251,7 @@ def test_a_learner_of_ones_own_can_be_online():
         assert push[agent.act(np.full((1, 2), 10.0))] == sign
 
 
+@pytest.mark.renders
 def test_from_the_command_line(cli):
     small = "--steps 2 --set batch=4 --set episodes=5 --set validation_episodes=2 --set validations=1"
     results = cli("navigate --env mcl/Grid-v0 --online --rollouts 3 --out run --json", small).json

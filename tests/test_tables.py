@@ -136,6 +136,7 @@ def test_few_series_are_cross_validated_and_then_all_fitted(caplog):
     assert "all trained on" in caplog.text
 
 
+@pytest.mark.renders
 def test_from_a_table_to_predictions(cli):
     write(lines() + "s1,3,raised,NA\n")
     results = cli(
