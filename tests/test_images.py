@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 import mcl
+from mcl.learners.pretrain import Pretrain
 from mcl.runs import Run
 from mcl_tasks import Images, TaskSets, load
 from mcl_tasks.classification.datasets.catalogue import DATA_SETS
@@ -170,6 +171,14 @@ def test_pretraining_labels_follow_their_images(photos):
         rows.values[row] = 30 * (label > 2)
     query = tasks.sample(mcl.TaskRandom(range(2), split="train")).asked
     assert torch.equal(query.x.flatten(2).any(2), query.y.argmax(2) > 2)
+
+
+def test_the_cosine_head_of_pretraining_reads_directions_alone(photos):
+    tasks = Pretraining(photos({str(index): 3 for index in range(9)}), ways=2, shots=1, queries=1)
+    learner = Pretrain(tasks.spec, head="cosine")
+    features = torch.randn(2, 3, tasks.spec.width)
+    expected = torch.cosine_similarity(features[:, :, None], learner.classifier.weight, dim=-1)
+    torch.testing.assert_close(learner.classify(7 * features), learner.log_temperature.exp() * expected)
 
 
 def test_augmentation_of_no_strength_only_mirrors():
