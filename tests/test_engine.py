@@ -126,13 +126,16 @@ def torchrun(*arguments, program="-m mcl_cli"):
 
 
 SEVERAL_COMMANDS = """
-import atexit, contextlib, sys, weakref, torch, mcl_cli
+import atexit, sys, weakref, torch, mcl_cli
 
 atexit.register(lambda: print("ended" if group() is None else "alive", file=sys.stderr))
 for line in open("commands").readlines():
     sys.argv = ["mcl", *line.split()]
-    with contextlib.suppress(SystemExit):
+    try:
         mcl_cli.main()
+    except SystemExit as stop:
+        if stop.code:
+            raise
 group = weakref.ref(torch.distributed.group.WORLD)
 """
 
