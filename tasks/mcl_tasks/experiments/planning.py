@@ -22,7 +22,7 @@ def divide(domain: Domain, settings: Settings) -> tuple[type[Learner], dict[str,
         raise UserError(
             f"The preset '{preset}' does not exist for these tasks. Choose one of: {', '.join(domain.presets)}."
         )
-    classes = dict(zip(PARTS, (domain.tasks, learner, Recipe), strict=True))
+    classes: dict[str, type] = dict(zip(PARTS, (domain.tasks, learner, Recipe), strict=True))
     parts = _preset(domain, preset, classes, plain)
     for name, value in chosen.items():
         for part in _takers(name, classes):
