@@ -13,9 +13,10 @@ import mcl
 from mcl.learners.pretrain import Pretrain
 from mcl.runs import Run
 from mcl_tasks import Images, TaskSets, load
+from mcl_tasks.classification.augmentation import augment
 from mcl_tasks.classification.datasets.catalogue import DATA_SETS
 from mcl_tasks.classification.episodes import draw_rows
-from mcl_tasks.classification.pretraining import Pretraining, augment
+from mcl_tasks.classification.pretraining import Pretraining
 from mcl_tasks.experiments.experiment import Experiment
 from mcl_tasks.experiments.registry import DOMAINS
 from mcl_tasks.inputs.images.preprocessing import Preprocessing
@@ -62,6 +63,7 @@ def test_embedding_each_image_once_changes_no_score(monkeypatch):
 
 @pytest.mark.parametrize("method", ["amcl", "maml"])
 def test_any_module_is_a_backbone(method):
+    torch.manual_seed(0)
     tasks = Images(**TINY | {"backbone": nn.Sequential(nn.Conv2d(3, 8, 5, 3), nn.BatchNorm2d(8), nn.ReLU())})
     learner = mcl.METHODS[method](tasks.spec, **({"step_size": 0.5} if method == "maml" else {}))
     history = mcl.train(learner, tasks, replace(tasks.recipe, steps=60, rate=0.03, validation_episodes=30))

@@ -22,6 +22,7 @@ from mcl.random import SPLITS, Split
 from mcl.runs import Run
 from mcl.sets import set_means
 from mcl.settings import Count, setting_names
+from mcl_tasks.classification.augmentation import augmented
 from mcl_tasks.classification.datasets.catalogue import DATA_SETS
 from mcl_tasks.classification.datasets.layouts import Classes
 from mcl_tasks.classification.datasets.source import Source
@@ -36,6 +37,7 @@ from mcl_tasks.inputs.images.preprocessing import Pixels, Preprocessing
 
 # After this many, under 2% of the earlier running statistics is left.
 SETTLING_EPISODES = 40
+Strength = Annotated[float, Field(ge=0, le=1)]
 
 
 @dataclass(eq=False, repr=False)
@@ -65,6 +67,8 @@ class Images(Tasks):
     """Whiten frozen features by the training classes' within-class covariance."""
     mixed_precision: bool = True
     """Use bf16 for training and frozen backbones, where the hardware has it."""
+    augmentation: Strength = 0.0
+    """How far training pictures are cropped, stretched and recoloured. Photos are then mirrored too."""
     # These are found out on creation, and stored so that a run means the same everywhere.
     weights_from: Path | None = None
     hub: HubModel | None = None
@@ -170,7 +174,11 @@ class Images(Tasks):
 
     def sample(self, rng: TaskRandom) -> Given:
         feed = self.feed(rng.split)
-        return episode(draw_rows(feed.rows, rng, self.ways, self.shots + self.queries), self.shots, feed.take)
+        given = episode(draw_rows(feed.rows, rng, self.ways, self.shots + self.queries), self.shots, feed.take)
+        if rng.split != "train" or not self.augmentation or self.freeze:
+            return given
+        size, parts = self.preprocess.size, (given.known, given.asked)
+        return Given(*(replace(part, x=augmented(part.x, rng, size, self.augmentation)) for part in parts))
 
     def batch_losses(self, learner: Learner, rng: TaskRandom, recipe: Recipe) -> Iterator[Tensor]:
         yield from super().batch_losses(learner, rng, recipe)
