@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from mcl.encoders import fast, plain
 from mcl.encoders.scope import Scope
+from mcl.hardware import on_cpu
 
 # The one switch between the fast kernels and torch's own operations.
 kernels = plain if os.environ.get("MCL_PLAIN_KERNELS") else fast
@@ -37,7 +38,7 @@ class ConvNorm(nn.Module):
         elif scope.padded:
             outputs = kernels.convolve(maps, self.kernel).to(self.gain)
             mean, variance = self._note(scope, *plain.moments(outputs, scope.real))
-        elif scope.norm == "support" or maps.shape[-1] <= 3:
+        elif scope.norm == "support" or (maps.shape[-1] <= 3 and on_cpu(maps)):
             mean, variance = self._note(scope, *kernels.statistics(maps, self.kernel))
         else:
             maps = self._normalised(kernels.convolve(maps, self.kernel), scope)

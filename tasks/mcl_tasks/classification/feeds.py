@@ -11,6 +11,9 @@ from mcl.encoders.layers import ConvNorm
 from mcl_tasks.inputs.cache import Rows
 from mcl_tasks.inputs.images.encoder import Features, ImageEncoder
 
+GPU_BATCHES = 32
+"""A GPU evaluates this many of a CPU's batches at once."""
+
 
 @dataclass(frozen=True)
 class Feed:
@@ -31,7 +34,7 @@ class Feed:
         encoder, device = image_encoder(learner), learner.device
         if device.type == "cuda" and rows.values.nbytes < torch.cuda.mem_get_info(device)[0] // 4:
             rows = replace(rows, values=rows.values.to(device))
-        feed = Feed.plain(rows, encoder.preprocess.at_once)
+        feed = Feed.plain(rows, encoder.preprocess.at_once * (1 if device.type == "cpu" else GPU_BATCHES))
         take = feed.take
         if not encoder.frozen:
             if training or learner.norm != "frozen" or not isinstance(learner, HeadLearner):

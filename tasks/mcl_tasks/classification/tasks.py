@@ -82,6 +82,8 @@ class Images(Tasks):
         for name in names:
             setattr(self, name, getattr(self.network, name))
         self.preprocess = self.network.preprocess
+        if self.augmentation and self.freeze:
+            raise UserError("'augmentation' and pre-training need a backbone that trains, but this one is frozen.")
         if not self.classes:
             self.classes = self.source.split(self.ways)
             self.dataset = str(self.dataset if self.dataset in DATA_SETS else self.source.root)
@@ -175,7 +177,7 @@ class Images(Tasks):
     def sample(self, rng: TaskRandom) -> Given:
         feed = self.feed(rng.split)
         given = episode(draw_rows(feed.rows, rng, self.ways, self.shots + self.queries), self.shots, feed.take)
-        if rng.split != "train" or not self.augmentation or self.freeze:
+        if rng.split != "train" or not self.augmentation:
             return given
         size, parts = self.preprocess.size, (given.known, given.asked)
         return Given(*(replace(part, x=augmented(part.x, rng, size, self.augmentation)) for part in parts))

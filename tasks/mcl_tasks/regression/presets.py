@@ -25,8 +25,12 @@ def _quick(method: str, chosen: Settings) -> Settings:
 
 
 def _paper(method: str, chosen: Settings) -> Settings:
-    """The architecture as printed. The paper gives no optimiser for regression, so that stays the quick one."""
-    printed = {"activation": "relu"} | if_taken(method, deep_summary=False, relative_steps=False)
+    """The architecture as printed. The paper gives no optimiser for regression, so that stays the quick one.
+
+    Nor does it name the set function. With nothing but a linear layer after it, the maximum does far better than
+    the mean.
+    """
+    printed = {"activation": "relu"} | if_taken(method, deep_summary=False, relative_steps=False, pooling="max")
     return _quick(method, chosen) | printed | ({"step_size": 0.01} if method == "amcl" else {})
 
 
