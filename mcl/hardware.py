@@ -2,18 +2,13 @@
 
 import ctypes
 import logging
-import os
 import platform
-from collections.abc import Callable
-from typing import ParamSpec, TypeVar
 
 import torch
 
 from mcl.distributed import local_rank
 from mcl.errors import UserError
 
-P = ParamSpec("P")
-T = TypeVar("T")
 logger = logging.getLogger(__name__)
 
 
@@ -40,11 +35,6 @@ def pick_device(name: str) -> torch.device:
 def on_cpu(values: torch.Tensor) -> bool:
     """Whether to take a CPU's shortcuts. An exported model gets the plain operations, since it may run anywhere."""
     return values.is_cpu and not torch.compiler.is_exporting()
-
-
-def compiled_on_request(function: Callable[P, T]) -> Callable[P, T]:
-    """With MCL_COMPILE=1, torch compiles this part of a training step. That pays only in long runs on a GPU."""
-    return torch.compile(function, dynamic=False) if os.environ.get("MCL_COMPILE") else function
 
 
 def has_fast_bf16(device: torch.device) -> bool:

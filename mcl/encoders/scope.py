@@ -29,17 +29,12 @@ class Scope:
     real: Tensor | None = None
     """Which examples of this pass are no padding: [tasks, examples]. None means all."""
 
-    def over(self, mask: Tensor | None) -> "Scope":
+    def over(self, mask: Tensor) -> "Scope":
         """This scope for a pass over padded examples, so that only the real ones make the statistics."""
         return replace(self, real=mask)
 
-    @property
-    def padded(self) -> bool:
-        return self.real is not None and self._any_padding
-
     @cached_property
-    def _any_padding(self) -> bool:
-        """Asked once, since it makes a GPU's host wait."""
+    def padded(self) -> bool:
         return self.real is not None and not self.real.all()
 
     def drop(self, site: nn.Module, x: Tensor) -> Tensor:

@@ -7,7 +7,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mcl import TaskRandom
-from mcl.hardware import compiled_on_request
 
 
 def augmented(pixels: Tensor, rng: TaskRandom, size: int, strength: float) -> Tensor:
@@ -24,7 +23,6 @@ def quarter_turned(pixels: Tensor, share: float) -> tuple[Tensor, Tensor]:
     return torch.cat(parts, 1), torch.repeat_interleave(torch.tensor(counts))
 
 
-@compiled_on_request
 def augment(pixels: Tensor, chance: Tensor, size: int, strength: float = 1.0) -> Tensor:
     """Random crop, flip and colour jitter of [images, height, width, channels], by `chance` [images, 8].
 

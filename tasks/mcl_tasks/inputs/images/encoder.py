@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from mcl import Encoder, Scope, UserError
 from mcl.encoders.base import Folded
 from mcl.encoders.plain import per_image
-from mcl.hardware import compiled_on_request, has_fast_bf16
+from mcl.hardware import has_fast_bf16
 from mcl.sets import set_means
 from mcl_tasks.inputs.images.hub import IMAGENET_MEAN, IMAGENET_STD, HubEncoder
 from mcl_tasks.inputs.images.preprocessing import Preprocessing
@@ -73,24 +73,16 @@ class ImageEncoder(Encoder):
         """8-bit pixels [tasks, examples, height, width, channels], as `preprocess` gives them -> features."""
         if pixels.dtype != torch.uint8:
             raise UserError(f"Expected 8-bit pixels, but got {pixels.dtype}. Give torch.uint8, from 0 to 255.")
-        bf16 = self.bf16 and (self.training or self.frozen) and has_fast_bf16(pixels.device)
-        levels = torch.tensor([self.mean, self.std]).to(pixels.device, non_blocking=True)
-        with torch.autocast(pixels.device.type, torch.bfloat16) if bf16 else nullcontext():
-            if self.backbone.training and torch.is_grad_enabled() and not scope.padded:
-                return self._features_to_train(pixels, levels, scope.over(None))
-            return self._features(pixels, levels, Scope() if self.frozen else scope)
-
-    def _features(self, pixels: Tensor, levels: Tensor, scope: Scope) -> Tensor:
-        """`levels` are each colour's mean, and its standard deviation."""
         images = pixels / 255
         if pixels.shape[-1] == 3:
-            images = (images - levels[0]) / levels[1]
-        features: Tensor = self.backbone(images, scope).float()
+            mean, std = torch.tensor([self.mean, self.std]).to(pixels.device, non_blocking=True)
+            images = (images - mean) / std
+        bf16 = self.bf16 and (self.training or self.frozen) and has_fast_bf16(pixels.device)
+        with torch.autocast(pixels.device.type, torch.bfloat16) if bf16 else nullcontext():
+            features = self.backbone(images, Scope() if self.frozen else scope).float()
         if self.grid and features.dim() == 5:
             features = per_image(lambda maps: F.adaptive_avg_pool2d(maps, self.grid), features)
         return features
-
-    _features_to_train = compiled_on_request(_features)
 
     def forward(self, x: Tensor, scope: Scope) -> Tensor:
         return self.refine(x.as_subclass(Tensor) if isinstance(x, Features) else self.embed(x, scope), scope)
