@@ -108,6 +108,30 @@ def test_training_learns_kinds_of_series_that_no_one_process_holds():
     assert against_the_process(tasks, 80)[0] < against_the_process(tasks, 0)[0] / 2
 
 
+def test_a_crowd_of_components_trains_in_part_and_answers_in_whole():
+    tasks = generated(lambda rng, t: rng.normal(t, 1), 12)
+    learner, episode = AMCLProcess(tasks.spec, components=60), tasks.sample(mcl.TaskRandom(range(4), split="train"))
+
+    def reached():
+        (gradient,) = torch.autograd.grad(learner(episode.known)(episode.asked.x).sum(), learner.traits)
+        return gradient.any(0).nonzero().flatten().tolist()
+
+    first, second = reached(), reached()
+    assert len(first) == len(second) == 40
+    assert first != second
+    learner.eval()
+    assert reached() == list(range(60))
+
+
+@pytest.mark.parametrize(("series", "validating", "keep"), [(300, 40, "best"), (400, 10, "last")])
+def test_many_series_nearly_all_train(series, validating, keep):
+    rows = {"id": np.repeat(range(series), 4), "t": [0, 1, 2, 3] * series, "y": np.sin(range(4 * series))}
+    tasks = Table(rows, task="id", x="t", y="y")
+    sizes = {split: len(names) for split, names in tasks.series.items()}
+    assert sizes == {"train": series * 4 // 5 - validating, "val": validating, "test": series // 5}
+    assert tasks.recipe.keep == keep
+
+
 def test_the_benchmark_follows_the_neural_processes_protocol():
     tasks = GaussianCurves()
     episode = tasks.sample(mcl.TaskRandom(range(2000), split="test"))

@@ -27,6 +27,7 @@ class AMCLProcess(Learner):
 
     method = "amcl-process"
     kinds = ("values",)
+    MOST_IN_A_STEP = 40
 
     components: Width = 32
     """At most this many are used, and two for every twelve series that `start` is given."""
@@ -49,11 +50,23 @@ class AMCLProcess(Learner):
     def start(self, examples: Examples) -> None:
         self.hierarchy.fit(examples)
 
+    def _in_use(self, count: int) -> tuple[Tensor, Tensor]:
+        """The components and their traits.
+
+        A crowd of components would learn the series by heart. So each step trains a random few, which must do well
+        by themselves, and their sizes are mostly the crowd's mean, scaled so that this learns the faster.
+        """
+        bank, traits = self.bank.components[:count], self.traits[:, :count].double()
+        if len(bank) <= self.MOST_IN_A_STEP:
+            return bank, traits
+        curves, sizes = bank[:, :1], bank[:, 1:]
+        chosen = torch.randperm(len(bank))[: self.MOST_IN_A_STEP] if self.training else slice(None)
+        return torch.cat([curves, 0.15 * sizes + 4 * sizes.mean(0)], 1)[chosen], traits[:, chosen]
+
     def forward(self, support: Examples) -> Predictor:
         hierarchy, hyper, scope = self.hierarchy, self.hierarchy.hyper, self.scope()
         series = int(hierarchy.count)
-        used = 2 * ceil(series / 12) or self.components
-        bank, (log_odds, log_length, log_size) = self.bank.components[:used], self.traits[:, :used].double()
+        bank, (log_odds, log_length, log_size) = self._in_use(2 * ceil(series / 12) or self.components)
         # Hyperparameters from few series fit those too well, so the spread widens, much as Student's t does.
         caution = log1p(1.6 / series) if series else 0.0
         warp = hierarchy.warp(1, hyper)

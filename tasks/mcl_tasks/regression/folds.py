@@ -9,6 +9,8 @@ from mcl import Score
 from mcl.random import Split
 
 FOLDS = 5
+MANY_SERIES = 240
+"""Past this many to learn from, training keeps its last weights, and validation only shows its course."""
 
 
 def shuffled(names: Iterable[str]) -> list[str]:
@@ -17,9 +19,9 @@ def shuffled(names: Iterable[str]) -> list[str]:
 
 
 def divide(names: list[str], fold: int | None) -> dict[Split, list[str]]:
-    """A fifth of the series test, and a sixth of the others validate. With no fold, none is kept from training."""
+    """A fifth of the series test, or with no fold all. A sixth of the others validate, or ten of many."""
     rest = [name for index, name in enumerate(names) if index % FOLDS != fold]
-    validation = max(2, len(rest) // 6)
+    validation = 10 if len(rest) > MANY_SERIES + 10 else max(2, len(rest) // 6)
     return {"train": rest[validation:], "val": rest[:validation], "test": names if fold is None else names[fold::FOLDS]}
 
 

@@ -36,7 +36,7 @@ def _paper(method: str, chosen: Settings) -> Settings:
 
 def _for_table(method: str, chosen: Settings) -> Settings:
     if method == "amcl-process":
-        return {"fold": "auto", "rate": 1e-2, "weight_decay": 0.01, "validations": 4}
+        return {"fold": "auto", "rate": 1e-2, "weight_decay": 0.01, "validations": 4, "components": 128}
     # The others start from nothing, so few series do not mean few steps.
     return {"fold": "auto", "steps": 600} | if_taken(method, summarise=False)
 

@@ -25,7 +25,7 @@ from mcl_tasks.inputs.tables.dates import DateOrder
 from mcl_tasks.inputs.tables.numbers import DecimalMark
 from mcl_tasks.inputs.tables.reading import Sheet
 from mcl_tasks.regression.baselines import fit_rivals
-from mcl_tasks.regression.folds import FOLDS, divide, joined, shuffled
+from mcl_tasks.regression.folds import FOLDS, MANY_SERIES, divide, joined, shuffled
 from mcl_tasks.regression.measurements import Measurements
 from mcl_tasks.regression.outputs import gaussian_loss, interval, mean_error, rounding, spec_for
 from mcl_tasks.regression.series import Series
@@ -189,7 +189,9 @@ class Table(Tasks):
         recipe = Recipe(batch=32, weight_decay=0.1, validations=20, validation_episodes=300, episodes=episodes)
         if self.fold == "all" and tested <= FEW_SERIES:
             return replace(recipe, steps=trained // 2, validation_episodes=100)
-        return replace(recipe, steps=min(max(600, 2 * trained), 1500))
+        if trained > MANY_SERIES:
+            return replace(recipe, steps=min(4 * trained, 3000), keep="last")
+        return replace(recipe, steps=600)
 
     def names(self, split: Split) -> list[str]:
         """The split's series, in the order in which validation and test episodes cycle through them."""
