@@ -94,7 +94,7 @@ def predict_each(learner: Learner, pairs: list[tuple[Tensor, Tensor]]) -> Tensor
     outputs: dict[int, Tensor] = {}
     sizes = [(len(known), len(x).bit_length()) for known, x in pairs]
     for (count, bits), members in grouped((size, index) for index, size in enumerate(sizes)).items():
-        at_once = max(1, ROWS_AT_ONCE // (count + 2**bits))
+        at_once = max(1, ROWS_AT_ONCE // (count + count**2 // 128 + 2**bits))  # Known rows cost memory in pairs.
         for batch in (members[start : start + at_once] for start in range(0, len(members), at_once)):
             known = torch.stack([pairs[index][0] for index in batch])
             rows = known if count else known.new_zeros(len(batch), 1, known.shape[-1])
