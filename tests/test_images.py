@@ -166,6 +166,15 @@ def test_two_stages_and_a_run_that_outlives_the_first(cli):
         Images(backbone="gone", classes=classes | {"train": classes["test"], "test": classes["train"]})
 
 
+@pytest.mark.parametrize(("preset", "sizes"), [("quick", [48, 48, 84]), ("paper", [84, 84, 84])])
+def test_pretraining_sees_photos_small_until_late(photos, preset, sizes):
+    folder = photos({str(index): 2 for index in range(9)})
+    small = {"ways": 2, "shots": 1, "queries": 1, "group": 2, "backbone": "conv4-small"}
+    tasks = Experiment.plan(DOMAINS["pretraining"], {"dataset": folder, "preset": preset, "steps": 9} | small).tasks
+    drawn = [tasks.sample(mcl.TaskRandom(range(1), split="train", step=step)) for step in (0, 6, 7)]
+    assert [given.asked.x.shape[2] for given in drawn] == sizes
+
+
 def test_pretraining_labels_follow_their_images(photos):
     tasks = Pretraining(photos({str(index): 3 + index for index in range(9)}), ways=2, shots=1, queries=1)
     rows = tasks.rows("train")

@@ -12,7 +12,8 @@ from mcl import TaskRandom
 def augmented(pixels: Tensor, rng: TaskRandom, size: int, strength: float) -> Tensor:
     """[tasks, examples, height, width, channels], each picture changed in its own way and brought to `size`."""
     chance = rng.uniform(pixels.shape[1], 8).flatten(0, 1).to(pixels.device, non_blocking=True)
-    return augment(pixels.flatten(0, 1), chance, size, strength).unflatten(0, pixels.shape[:2])
+    changed = augment(pixels.flatten(0, 1), chance, size, strength)
+    return changed.view(*pixels.shape[:2], *changed.shape[1:])
 
 
 def quarter_turned(pixels: Tensor, share: float) -> tuple[Tensor, Tensor]:

@@ -18,6 +18,7 @@ class Pretraining(Images):
     """A training "task" is a group of labelled images with no support. Validation and tests are few-shot."""
 
     name = "pretraining"
+    STEPS = 3000
 
     group: Width = 64
     """Images per task, and so per set of BatchNorm statistics."""
@@ -35,7 +36,7 @@ class Pretraining(Images):
 
     @property
     def recipe(self) -> Recipe:
-        return Recipe(steps=3000, batch=world_size(), rate=4e-3, weight_decay=0.05, validations=3, episodes=2000)
+        return Recipe(steps=self.STEPS, batch=world_size(), rate=4e-3, weight_decay=0.05, validations=3, episodes=2000)
 
     def sample(self, rng: TaskRandom) -> Given:
         if rng.split != "train":
