@@ -20,10 +20,10 @@ omniglot() {
   }
   out=omniglot-episodic l2ae_d 20 1 4500 backbone=omniglot-pretrain encoder_rate=1 validations=3 validation_episodes=300
   l2ae_d 20 1 10000 backbone=omniglot-episodic encoder_rate=1 rate=0.002 validations=4 validation_episodes=300
-  local tuned="backbone=omniglot-episodic validations=2"
-  l2ae_d 20 5 600 $tuned validation_episodes=150
-  l2ae_d 5 1 2500 $tuned validation_episodes=1000
-  l2ae_d 5 5 1000 $tuned validation_episodes=500
+  local tuned="backbone=omniglot-l2ae-d-20way-1shot augmentation=0.5 rate=0.001 keep=last validations=2"
+  l2ae_d 20 5 400 $tuned validation_episodes=100
+  l2ae_d 5 1 1000 $tuned batch=2 validation_episodes=500
+  l2ae_d 5 5 1000 $tuned validation_episodes=300
 }
 
 miniimagenet() {
@@ -44,7 +44,7 @@ miniimagenet() {
 
 fc100() {
   mcl pretrain --dataset fc100 --backbone resnet12 --steps 4000 --out fc100-pretrain \
-    $(with small_steps=3400 group=128 validations=1 validation_episodes=20 episodes=20)
+    $(with small_steps=3400 augmentation=1 group=128 validations=1 validation_episodes=20 episodes=20)
   for shots in 1 5; do
     mcl classify --dataset fc100 --backbone fc100-pretrain --shots $shots --out fc100-amcl-5way-${shots}shot \
       $cached $(with whiten=true)
