@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # The from-scratch image experiments of docs/results/images.md. Runs go in the current folder.
 #
-#     MCL_DATA_DIR=DATA benchmarks/images.sh omniglot | miniimagenet | fc100 | comparison | sweeps
+#     MCL_DATA_DIR=DATA benchmarks/images.sh omniglot | miniimagenet | longer | fc100 | comparison | sweeps
 #
 # The last two start from the backbones in benchmarks/runs.
 # shellcheck disable=SC2046,SC2086  # `with` gives several words on purpose.
@@ -28,7 +28,7 @@ omniglot() {
 
 miniimagenet() {
   mcl pretrain --dataset miniimagenet --steps 16000 --out miniimagenet-pretrain \
-    $(with small_steps=14000 validations=2 validation_episodes=2000)
+    $(with validations=2 validation_episodes=2000)
   local classify="mcl classify --dataset miniimagenet $(with grid=2)"
   $classify --backbone miniimagenet-pretrain --ways 10 --shots 3 --queries 5 --steps 2000 --out miniimagenet-episodic \
     $(with beta=0.5 rate=0.0015 encoder_rate=1 validations=4 validation_episodes=600 episodes=20)
@@ -42,9 +42,26 @@ miniimagenet() {
   heads l2ae-d 5 $(with $attention rate=0.0003)
 }
 
+longer() {
+  mcl pretrain --dataset miniimagenet --steps 36000 --out longer-pretrain \
+    $(with small_steps=28000 grid=2 augmentation=0.7 validations=6 validation_episodes=1000 episodes=20)
+  local classify="mcl classify --dataset miniimagenet"
+  $classify --backbone longer-pretrain --ways 10 --shots 3 --queries 5 --steps 3600 --out longer-episodic \
+    $(with grid=2 beta=0.5 rate=0.0015 encoder_rate=1 augmentation=0.5 validations=3 validation_episodes=600 episodes=20)
+  classify+=" --backbone longer-episodic"
+  $classify --shots 1 --out longer-amcl-1shot $cached $(with grid=2)
+  classify+=" $(with augmentation=0.5 validations=2)"
+  $classify --shots 5 --steps 400 --out longer-amcl-5shot \
+    $(with grid=2 beta=0.5 rate=0.0001 encoder_rate=1 validation_episodes=2000 episodes=10000)
+  classify+=" --method l2ae-d $(with norm=batch rate=0.002 encoder_rate=0.5 validation_episodes=200 episodes=600)"
+  $classify --shots 1 --steps 2200 --out longer-l2ae-d-1shot
+  $classify --shots 5 --steps 1800 --out longer-l2ae-d-5shot
+  mcl analyse outliers longer-l2ae-d-5shot
+}
+
 fc100() {
   mcl pretrain --dataset fc100 --backbone resnet12 --steps 4000 --out fc100-pretrain \
-    $(with small_steps=3400 augmentation=1 group=128 validations=1 validation_episodes=20 episodes=20)
+    $(with small_steps=3400 group=128 validations=1 validation_episodes=20 episodes=20)
   for shots in 1 5; do
     mcl classify --dataset fc100 --backbone fc100-pretrain --shots $shots --out fc100-amcl-5way-${shots}shot \
       $cached $(with whiten=true)
@@ -75,4 +92,4 @@ sweeps() {
   sweep --over components=64,128,256,384,512 $(with method=mcl) --out components
 }
 
-"${1:?Name one of: omniglot, miniimagenet, fc100, comparison, sweeps}"
+"${1:?Name one of: omniglot, miniimagenet, longer, fc100, comparison, sweeps}"

@@ -82,9 +82,7 @@ def _quick_pretraining(method: str, chosen: Settings) -> Settings:
     dataset, steps = _dataset(chosen), chosen.get("steps", Pretraining.STEPS)
     if dataset.startswith("omniglot"):
         return {"queries": 5, "grid": 0, "group": 128}
-    if dataset == "shapes" or not isinstance(steps, int):
-        return {}
-    return {"small_steps": max(steps, 0) * 7 // 9, "augmentation": 0.7}
+    return {"small_steps": max(steps, 0) * 7 // 8} if dataset != "shapes" and isinstance(steps, int) else {}
 
 
 def _paper_pretraining(method: str, chosen: Settings) -> Settings:
@@ -92,7 +90,7 @@ def _paper_pretraining(method: str, chosen: Settings) -> Settings:
     images = _TRAINING_IMAGES.get(_dataset(chosen), 38_400)
     printed = {"group": 16, "steps": 500 * images // 16, "optimizer": "sgd", "rate": 1e-3, "schedule": "constant"}
     rest = {"backbone": "resnet12", "weight_decay": 5e-4, "clip": 0.0, "validations": 100, "episodes": 10_000}
-    return _quick_pretraining(method, chosen) | {"small_steps": 0, "augmentation": 1.0} | printed | rest
+    return _quick_pretraining(method, chosen) | {"small_steps": 0} | printed | rest
 
 
 IMAGES = Domain(Images, methods_for("classes", "amcl"), {"quick": _quick, "paper": _paper}, image_plots, _CHANGEABLE)
