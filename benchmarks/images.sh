@@ -53,10 +53,8 @@ longer() {
   classify+=" $(with augmentation=0.5 validations=2)"
   $classify --shots 5 --steps 400 --out longer-amcl-5shot \
     $(with grid=2 beta=0.5 rate=0.0001 encoder_rate=1 validation_episodes=2000 episodes=10000)
-  classify+=" --method l2ae-d $(with norm=batch rate=0.002 encoder_rate=0.5 validation_episodes=200 episodes=600)"
-  $classify --shots 1 --steps 2200 --out longer-l2ae-d-1shot
-  $classify --shots 5 --steps 1800 --out longer-l2ae-d-5shot
-  mcl analyse outliers longer-l2ae-d-5shot
+  $classify --method l2ae-d --shots 5 --steps 1800 --out longer-l2ae-d-5shot \
+    $(with norm=batch rate=0.002 encoder_rate=0.5 validation_episodes=200 episodes=600)
 }
 
 fc100() {
