@@ -81,16 +81,17 @@ def returns(policy, scaling, tasks, count, split):
 class Budget(BaseCallback):
     """Validates ten times, lets the rate and the entropy bonus fall to zero, and stops when the time is up."""
 
-    def __init__(self, seconds, held_out):
+    def __init__(self, seconds, entropy, held_out):
         super().__init__()
-        self.seconds, self.held_out, self.started, self.curve = seconds, held_out, time.process_time(), []
+        self.seconds, self.entropy, self.held_out = seconds, entropy, held_out
+        self.started, self.curve = time.process_time(), []
 
     @property
     def left(self):
         return max(0, 1 - (time.process_time() - self.started) / self.seconds)
 
     def _on_rollout_start(self):
-        self.model.ent_coef = 0.03 * self.left
+        self.model.ent_coef = self.entropy * self.left
         if 1 - self.left >= (len(self.curve) + 1) / 10:
             now = self.model.policy, self.training_env.obs_rms
             self.curve.append(round(returns(*now, self.held_out, 200, "val").mean, 2))
@@ -107,9 +108,10 @@ def main():
     parser.add_argument("seconds", type=float)
     parser.add_argument("--rollouts", type=int)
     parser.add_argument("--rate", type=float, default=2e-3)
+    parser.add_argument("--entropy", type=float, default=0.03)
     arguments = parser.parse_args()
     tasks, held_out = (Reinforcement(arguments.env, online=True, rollouts=arguments.rollouts) for _ in range(2))
-    length, budget = tasks.horizon * tasks.rollouts, Budget(arguments.seconds, held_out)
+    length, budget = tasks.horizon * tasks.rollouts, Budget(arguments.seconds, arguments.entropy, held_out)
     model = RecurrentPPO(
         "MlpLstmPolicy",
         VecNormalize(Trials(tasks, range(64), "train"), gamma=0.97),

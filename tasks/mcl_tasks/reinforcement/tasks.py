@@ -83,8 +83,8 @@ class Reinforcement(Tasks):
     smoothing: Fraction | None = None
     """GAE's lambda. None is 0.9, or online 0.7."""
     clip_ratio: Positive = 0.2
-    entropy: NonNegative = 0.02
-    """Online, the weight of the entropy bonus at the first step. It falls to zero."""
+    entropy: NonNegative | None = None
+    """Online, the weight of the entropy bonus at the first step. It falls to zero. None takes the actions' own."""
     sparse: bool = False
     """Random actions seldom earn a reward, so the checker cannot expect tasks to differ."""
     parallel: bool = False
@@ -109,9 +109,10 @@ class Reinforcement(Tasks):
         )
         self.discount = (0.97 if online else 0.99) if self.discount is None else self.discount
         self.smoothing = (0.7 if online else 0.9) if self.smoothing is None else self.smoothing
-        self.training = Training(self.discount, self.smoothing, self.clip_ratio, self.entropy)
         self.horizon = check(self.family, self.horizon, sparse=self.sparse, online=online)
         self.actions = actions_of(env.action_space)
+        self.entropy = self.actions.ENTROPY_BONUS if self.entropy is None else self.entropy
+        self.training = Training(self.discount, self.smoothing, self.clip_ratio, self.entropy)
         self.player = Player(self.family, self.actions, self.horizon, self.copies or (8 if self.parallel else 128))
         check_size(
             "One task's rollouts x horizon x observation size", self._numbers, MOST_NUMBERS, "Lower one of the three."
