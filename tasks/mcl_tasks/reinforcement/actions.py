@@ -21,8 +21,6 @@ NO_BOUND = 1e8
 class Gaussian:
     """The outputs are a mean and the log of a standard deviation for each action dimension."""
 
-    ENTROPY_BONUS = 0.02
-
     def __init__(self, space: Box) -> None:
         self.space, self.size = space, int(np.prod(space.shape))
         self.outputs = 2 * self.size
@@ -71,8 +69,6 @@ class Gaussian:
 class Categorical:
     """One choice or several independent ones. The outputs are their logits, and an action their one-hot codes."""
 
-    ENTROPY_BONUS = 0.1
-    """With less, a search settles on the first order of moves that works, and never tries a better one."""
     BARRIER = 0.5
 
     def __init__(self, space: Discrete[Any] | MultiDiscrete | MultiBinary) -> None:

@@ -27,7 +27,7 @@ from mcl_tasks.reinforcement.checker import check
 from mcl_tasks.reinforcement.design import Design, design_of
 from mcl_tasks.reinforcement.family import Family, Pool, identity_of
 from mcl_tasks.reinforcement.online.acting import Actor
-from mcl_tasks.reinforcement.online.training import Training, online_recipe
+from mcl_tasks.reinforcement.online.training import Training, entropy_bonus, online_recipe
 from mcl_tasks.reinforcement.online.trials import Trials, play
 from mcl_tasks.reinforcement.ppo import clipped_gain
 from mcl_tasks.reinforcement.rollouts import Player
@@ -84,7 +84,7 @@ class Reinforcement(Tasks):
     """GAE's lambda. None is 0.9, or online 0.7."""
     clip_ratio: Positive = 0.2
     entropy: NonNegative | None = None
-    """Online, the weight of the entropy bonus at the first step. It falls to zero. None takes the actions' own."""
+    """Online, the weight of the entropy bonus at the first step. It falls to zero. None is 0.02 or 0.1."""
     sparse: bool = False
     """Random actions seldom earn a reward, so the checker cannot expect tasks to differ."""
     parallel: bool = False
@@ -111,7 +111,8 @@ class Reinforcement(Tasks):
         self.smoothing = (0.7 if online else 0.9) if self.smoothing is None else self.smoothing
         self.horizon = check(self.family, self.horizon, sparse=self.sparse, online=online)
         self.actions = actions_of(env.action_space)
-        self.entropy = self.actions.ENTROPY_BONUS if self.entropy is None else self.entropy
+        if self.entropy is None:
+            self.entropy = entropy_bonus(self.actions, self.rollouts * self.horizon)
         self.training = Training(self.discount, self.smoothing, self.clip_ratio, self.entropy)
         self.player = Player(self.family, self.actions, self.horizon, self.copies or (8 if self.parallel else 128))
         check_size(

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mcl import Recipe, distributed
+from mcl_tasks.reinforcement.actions import Actions, Categorical
 from mcl_tasks.reinforcement.online.acting import Actor
 from mcl_tasks.reinforcement.online.scaffold import Scaffold, moments
 from mcl_tasks.reinforcement.online.trials import Trials
@@ -17,6 +18,7 @@ VALUE_WEIGHT = 0.5
 RETURNS_MEMORY = 20
 """Returns grow as the policy learns, so their units follow about this many recent batches."""
 BATCH_STEPS = 12_800
+SHORT_TRIAL = 128
 
 
 def online_recipe(episodes: int, horizon: int, most_trials: int) -> Recipe:
@@ -31,8 +33,14 @@ def online_recipe(episodes: int, horizon: int, most_trials: int) -> Recipe:
         validation_episodes=64,
         # The rate falls to zero, and so few validation trials would choose by luck.
         keep="last",
-        episodes=2000 if episodes * horizon <= 128 else 1000,
+        episodes=2000 if episodes * horizon <= SHORT_TRIAL else 1000,
     )
+
+
+def entropy_bonus(actions: Actions, trial_steps: int) -> float:
+    """A short discrete search soon settles on the first order of moves that works, unless it is kept trying others.
+    A long one needs all its updates to become sure."""
+    return 0.1 if isinstance(actions, Categorical) and trial_steps <= SHORT_TRIAL else 0.02
 
 
 def trial_advantages(trials: Trials, values: Tensor, horizon: int, discount: float, smoothing: float) -> Tensor:
