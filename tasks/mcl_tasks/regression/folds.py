@@ -11,6 +11,8 @@ from mcl.random import Split
 FOLDS = 5
 MANY_SERIES = 240
 """Past this many to learn from, training keeps its last weights, and validation only shows its course."""
+WATCHED_SERIES = 10
+"""How many validate then."""
 
 
 def shuffled(names: Iterable[str]) -> list[str]:
@@ -21,7 +23,7 @@ def shuffled(names: Iterable[str]) -> list[str]:
 def divide(names: list[str], fold: int | None) -> dict[Split, list[str]]:
     """A fifth of the series test, or with no fold all. A sixth of the others validate, or ten of many."""
     rest = [name for index, name in enumerate(names) if index % FOLDS != fold]
-    validation = 10 if len(rest) > MANY_SERIES + 10 else max(2, len(rest) // 6)
+    validation = WATCHED_SERIES if len(rest) - WATCHED_SERIES > MANY_SERIES else max(2, len(rest) // 6)
     return {"train": rest[validation:], "val": rest[:validation], "test": names if fold is None else names[fold::FOLDS]}
 
 
