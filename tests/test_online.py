@@ -124,6 +124,15 @@ def test_native_and_plain_copies_play_the_same_trials_in_any_batch():
     np.testing.assert_array_equal(*(mcl.evaluate(learner, tasks, 3).values for tasks in (native, plain)))
 
 
+@pytest.mark.parametrize(
+    ("env", "settings", "bonus"),
+    [("Grid", {}, 0.1), ("Grid", {"entropy": 0}, 0), ("DarkRoom", {}, 0.02), ("Semicircle", {}, 0.02)],
+)
+def test_only_short_discrete_trials_get_the_larger_entropy_bonus(env, settings, bonus):
+    tasks = Reinforcement(f"mcl/{env}-v0", online=True, **settings)
+    assert tasks.training.entropy == tasks.settings["entropy"] == bonus
+
+
 def test_a_shorter_horizon_holds_in_every_episode():
     tasks = Reinforcement("mcl/Grid-v0", online=True, horizon=6)
     _, trials = played(tasks, mcl.MCL(tasks.spec), split="train")
