@@ -145,8 +145,8 @@ def test_the_analyses(cli, monkeypatch):
         ChannelAttention.weigh,
         torch.tensor([[0.5, 0.4, 0.1], [0.2, 0.05, 0.75], [0.0, 0.3, 0.7]])[:, None, None],
     )
-    clean, swapped = _with_outliers(load("run")[1], range(1))
-    expected = shares[:, 0, 0].gather(1, (clean != swapped)[0].nonzero()[:, 1:]).mean().item()
+    clean, swapped = _with_outliers(load("run")[1], range(300))
+    given = np.reshape([shares[way, 0, 0, place] for _, way, place in (clean != swapped).nonzero()], (300, 3))
 
     def uneven(*arguments):
         stacks, weights = weigh(*arguments)
@@ -154,7 +154,8 @@ def test_the_analyses(cli, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(ChannelAttention, "weigh", uneven)
-        assert cli("analyse embeddings run --json").json["outliers' mean weight"] == pytest.approx(expected)
+        assert cli("analyse embeddings run --json").json["outliers' mean weight"] == pytest.approx(given[0].mean())
+        assert cli("analyse outliers run --json").json["an outlier's weight"]["mean"] == pytest.approx(given.mean())
     figures = cli("analyse outliers run --json").json
     assert figures["amcl, clean"]["mean"] == pytest.approx(cli("evaluate run --episodes 300 --json").json["mean"])
     assert figures["mean pooling, swapped"]["mean"] < figures["mean pooling, clean"]["mean"]

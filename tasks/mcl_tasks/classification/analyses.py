@@ -100,11 +100,15 @@ def _with_outliers(tasks: Images, indices: range) -> tuple[Tensor, Tensor]:
 
 
 def outliers(tasks: Images, learner: Learner, episodes: int = 300) -> Analysis:
-    """Accuracy with one support image per class swapped, for the method and for mean pooling of its features."""
+    """Accuracy with one support image per class swapped, for the method and for mean pooling of its features.
+
+    Where L2AE's aggregation weighs these very shots, also the weight that it gives the swapped ones.
+    """
     if not isinstance(learner, HeadLearner):
         raise UserError(f"This analysis needs features that stay as they are, and {learner.method} adapts them.")
-    tasks = tasks.prepared(learner, "test")
+    tasks, pool = tasks.prepared(learner, "test"), getattr(learner, "pool", None)
     values: dict[str, list[Tensor]] = {}
+    weights: list[Tensor] = []
     for start in range(0, episodes, tasks.at_once):
         pair = _with_outliers(tasks, range(start, min(start + tasks.at_once, episodes)))
         for name, rows in zip(("clean", "swapped"), pair, strict=True):
@@ -116,6 +120,9 @@ def outliers(tasks: Images, learner: Learner, episodes: int = 300) -> Analysis:
             }
             for method, each in logits.items():
                 values.setdefault(f"{method}, {name}", []).append(accuracy(each, given.asked))
+            if name == "swapped" and isinstance(pool, ChannelAttention) and pool.shots == tasks.shots:
+                shares = pool.weigh(support, given.known.members, scope)[1][:, :, 0].mean(2)
+                weights.append(shares[(rows != pair[0])[..., : tasks.shots]].view(-1, tasks.ways).mean(1))
     scores = {name: Score("accuracy", torch.cat(parts).double().numpy()) for name, parts in values.items()}
     picture, (axes,) = panels(1, 1, 6, 2.6)
     axes.errorbar(
@@ -124,6 +131,8 @@ def outliers(tasks: Images, learner: Learner, episodes: int = 300) -> Analysis:
     axes.set(xlabel=f"accuracy, with 95% interval over {episodes} episodes", ylim=(3.5, -0.5))
     picture.suptitle("With one support image per class swapped for another class's", fontsize=10)
     scores["paired difference, swapped"] = scores[f"{learner.method}, swapped"] - scores["mean pooling, swapped"]
+    if weights:
+        scores["an outlier's weight"] = Score("weight", torch.cat(weights).double().numpy())
     return picture, {name: figure(score) for name, score in scores.items()}
 
 
