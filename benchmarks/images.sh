@@ -36,9 +36,11 @@ miniimagenet() {
     $classify --backbone miniimagenet-episodic --method $1 --shots $2 --out miniimagenet-$1-5way-$2shot $cached "${@:3}"
   }
   heads amcl 1
-  heads amcl 5
+  heads amcl 5 $(with rate=0.001 beta=0.5 dropout=0.3 step_size=3)
   local attention="optimizer=soap batch=4 steps=500 validations=2 validation_episodes=1000 episodes=600 draws=10"
-  heads l2ae-d 1 $(with $attention rate=0.003)
+  $classify --backbone miniimagenet-episodic --method l2ae-d --shots 1 --steps 3000 --out miniimagenet-l2ae-d-5way-1shot \
+    $(with norm=batch rate=0.002 encoder_rate=0.5 augmentation=0.15 keep=last validations=4 validation_episodes=200) \
+    $(with episodes=600 draws=10)
   heads l2ae-d 5 $(with $attention rate=0.0003)
 }
 
@@ -50,11 +52,10 @@ longer() {
     $(with grid=2 beta=0.5 rate=0.0015 encoder_rate=1 augmentation=0.5 validations=3 validation_episodes=600 episodes=20)
   classify+=" --backbone longer-episodic"
   $classify --shots 1 --out longer-amcl-1shot $cached $(with grid=2)
-  classify+=" $(with augmentation=0.5 validations=2)"
-  $classify --shots 5 --steps 400 --out longer-amcl-5shot \
+  $classify --shots 5 --steps 400 --out longer-amcl-5shot $(with augmentation=0.5 validations=2) \
     $(with grid=2 beta=0.5 rate=0.0001 encoder_rate=1 validation_episodes=2000 episodes=10000)
-  $classify --method l2ae-d --shots 5 --steps 1800 --out longer-l2ae-d-5shot \
-    $(with norm=batch rate=0.002 encoder_rate=0.5 validation_episodes=200 episodes=600)
+  mcl pretrain --dataset miniimagenet --backbone "$kept/miniimagenet-episodic" --steps 3600 --out longer-refined \
+    $(with grid=2 per_class=4 small_steps=0 augmentation=0.15 rate=0.001 validation_episodes=1000 episodes=20)
 }
 
 fc100() {
