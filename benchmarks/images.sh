@@ -32,16 +32,18 @@ miniimagenet() {
   local classify="mcl classify --dataset miniimagenet $(with grid=2)"
   $classify --backbone miniimagenet-pretrain --ways 10 --shots 3 --queries 5 --steps 2000 --out miniimagenet-episodic \
     $(with beta=0.5 rate=0.0015 encoder_rate=1 validations=4 validation_episodes=600 episodes=20)
-  heads() {
-    $classify --backbone miniimagenet-episodic --method $1 --shots $2 --out miniimagenet-$1-5way-$2shot $cached "${@:3}"
+  amcl() {
+    $classify --backbone miniimagenet-episodic --shots $1 --out miniimagenet-amcl-5way-$1shot $cached $(with "${@:2}")
   }
-  heads amcl 1
-  heads amcl 5 $(with rate=0.001 beta=0.5 dropout=0.3 step_size=3)
-  local attention="optimizer=soap batch=4 steps=500 validations=2 validation_episodes=1000 episodes=600 draws=10"
-  $classify --backbone miniimagenet-episodic --method l2ae-d --shots 1 --steps 3000 --out miniimagenet-l2ae-d-5way-1shot \
-    $(with norm=batch rate=0.002 encoder_rate=0.5 augmentation=0.15 keep=last validations=4 validation_episodes=200) \
-    $(with episodes=600 draws=10)
-  heads l2ae-d 5 $(with $attention rate=0.0003)
+  amcl 1 rate=0.0001
+  amcl 5 rate=0.001 beta=0.5 dropout=0.3 step_size=3
+  l2ae_d() {
+    $classify --method l2ae-d --shots $1 --steps $2 --out miniimagenet-l2ae-d-5way-$1shot $(with "${@:3}") \
+      $(with norm=batch rate=0.002 encoder_rate=0.5 augmentation=0.15 keep=last) \
+      $(with validation_episodes=200 episodes=600 draws=10)
+  }
+  l2ae_d 1 3000 backbone=miniimagenet-episodic validations=4
+  l2ae_d 5 3600 backbone=miniimagenet-l2ae-d-5way-1shot validations=2
 }
 
 longer() {

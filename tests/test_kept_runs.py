@@ -25,6 +25,13 @@ def test_the_manual_quotes_the_stored_result(folder):
     assert not Path(Run(folder).config["tasks"]["weights_from"]).is_absolute()
 
 
+@pytest.mark.parametrize("folder", HEADLINES, ids=lambda folder: folder.name)
+def test_a_kept_run_holds_trained_weights(folder):
+    run = Run(folder)
+    start, *later = (json.loads(line)["accuracy"] for line in run.metrics_file.read_bytes().splitlines())
+    assert run.config["recipe"].get("keep") == "last" or max(later) > start
+
+
 def drawing(sides, rng):
     image = Image.new("L", (105, 105), 255)
     points = [(*rng.uniform(48, 57, 2), rng.uniform(32, 40)), sides, rng.uniform(-8, 8)]
