@@ -56,8 +56,6 @@ longer() {
   $classify --shots 1 --out longer-amcl-1shot $cached $(with grid=2)
   $classify --shots 5 --steps 400 --out longer-amcl-5shot $(with augmentation=0.5 validations=2) \
     $(with grid=2 beta=0.5 rate=0.0001 encoder_rate=1 validation_episodes=2000 episodes=10000)
-  mcl pretrain --dataset miniimagenet --backbone "$kept/miniimagenet-episodic" --steps 3600 --out longer-refined \
-    $(with grid=2 per_class=4 small_steps=0 augmentation=0.15 rate=0.001 validation_episodes=1000 episodes=20)
 }
 
 fc100() {

@@ -192,37 +192,6 @@ def test_the_cosine_head_of_pretraining_reads_directions_alone(photos):
     torch.testing.assert_close(learner.classify(7 * features), learner.log_temperature.exp() * expected)
 
 
-def test_a_group_that_is_its_own_support_leaves_each_picture_out(photos):
-    folder = photos({str(index): 4 for index in range(12)})
-    tasks = Pretraining(folder, ways=2, shots=1, queries=1, group=9, per_class=3, small_steps=1, small_size=32)
-    learner, given = Pretrain(tasks.spec).train(), tasks.sample(mcl.TaskRandom(range(1), split="train"))
-    x, labels = given.asked.x, given.asked.y[0].argmax(1)
-    assert x.shape[1:3] == (9, 32)
-    assert labels.unique(return_counts=True)[1].tolist() == [3, 3, 3]
-    units = torch.nn.functional.normalize(learner.encoder(x, learner.scope())[0].flatten(1))
-    chances = learner(given.known)(x)[0].softmax(1)
-    for index, unit in enumerate(units):
-        means = [units[(labels == label) & (torch.arange(9) != index)].mean(0) for label in labels.unique()]
-        expected = (10 * torch.cosine_similarity(unit, torch.stack(means))).softmax(0)
-        torch.testing.assert_close(chances[index, labels.unique()], expected)
-
-
-@pytest.mark.parametrize(
-    ("settings", "message"),
-    [
-        ({"group": 7, "per_class": 2}, "multiple"),
-        ({"group": 2, "per_class": 2}, "twice"),
-        ({"group": 4, "per_class": 2, "turned": 0.5}, "turned"),
-        ({"group": 40, "per_class": 2}, "needs 20 classes"),
-        ({"group": 8, "per_class": 4}, "smallest has 3"),
-    ],
-)
-def test_a_group_that_cannot_be_filled_is_refused(photos, settings, message):
-    folder = photos({str(index): 3 for index in range(9)})
-    with pytest.raises(mcl.UserError, match=message):
-        Pretraining(folder, ways=2, shots=1, queries=1, **settings).sample(mcl.TaskRandom(range(1), split="train"))
-
-
 def test_a_turned_picture_has_the_label_of_its_turn(photos):
     folder = photos({str(index): 2 for index in range(9)})
     tasks = Pretraining(folder, ways=2, shots=1, queries=1, group=12, turned=0.75, augmentation=0)

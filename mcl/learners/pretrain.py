@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Literal
 
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mcl.learners.metric import Cosine, cosines
@@ -12,10 +11,7 @@ from mcl.protocol import Examples, Predictor
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Pretrain(Cosine):
-    """Trains as a classifier over all training classes; validates and tests as `cosine`.
-
-    If a training group comes as its own support, the classes' means in that group take the classifier's place.
-    """
+    """Trains as a classifier over all training classes; validates and tests as `cosine`."""
 
     method = "pretrain"
 
@@ -30,8 +26,6 @@ class Pretrain(Cosine):
         if not self.training:
             return super().forward(support)
         scope = self.scope()
-        if support.mask.numel():
-            return lambda x: self.among_others(self.encoder(x, scope).flatten(2), support.y)
         return lambda x: self.classify(self.encoder(x, scope).flatten(2))
 
     def classify(self, features: Tensor) -> Tensor:
@@ -39,13 +33,3 @@ class Pretrain(Cosine):
             return self.log_temperature.exp() * cosines(features, self.classifier.weight[None])
         logits: Tensor = self.classifier(features)
         return logits
-
-    def among_others(self, features: Tensor, labels: Tensor) -> Tensor:
-        """Each example's cosine to each class's mean direction, with that example left out. So one pass makes every
-        example a query, and part of the others' support."""
-        units = F.normalize(features, dim=-1)
-        sums = labels.mT @ units
-        products = units @ sums.mT
-        squared_lengths = sums.square().sum(-1)[:, None] - labels * (2 * products - 1)
-        logits = self.log_temperature.exp() * (products - labels) * squared_lengths.clamp(min=1e-12).rsqrt()
-        return logits.masked_fill(labels.sum(1, keepdim=True) == 0, -1e9)

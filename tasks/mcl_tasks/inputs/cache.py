@@ -5,7 +5,6 @@ import shutil
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -31,7 +30,7 @@ class Rows:
     def starts(self) -> Tensor:
         return self.counts.cumsum(0) - self.counts
 
-    @cached_property
+    @property
     def labels(self) -> Tensor:
         """Each row's class."""
         return torch.repeat_interleave(self.counts)[self.order.argsort()]
