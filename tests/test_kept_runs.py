@@ -28,7 +28,7 @@ def test_the_manual_quotes_the_stored_result(folder):
 @pytest.mark.parametrize("folder", HEADLINES, ids=lambda folder: folder.name)
 def test_a_kept_run_holds_trained_weights(folder):
     run = Run(folder)
-    start, *later = (json.loads(line)["accuracy"] for line in run.metrics_file.read_bytes().splitlines())
+    start, *later = (row["accuracy"] for row in run.history)
     assert run.config["recipe"].get("keep") == "last" or max(later) > start
 
 

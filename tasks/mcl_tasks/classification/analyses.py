@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from sklearn.manifold import TSNE
 from torch import Tensor
 
-from mcl import MCL, HeadLearner, Learner, Score, TaskRandom, UserError
+from mcl import MCL, HeadLearner, Learner, Scope, Score, TaskRandom, UserError
 from mcl.learners.l2ae import ChannelAttention
 from mcl.learners.metric import closeness, cosines
 from mcl.random import Split
@@ -99,6 +99,11 @@ def _with_outliers(tasks: Images, indices: range) -> tuple[Tensor, Tensor]:
     return chosen, chosen.scatter(2, places, chosen.gather(2, places).roll(1, 1))
 
 
+def _image_weights(pool: ChannelAttention, support: Tensor, members: Tensor, scope: Scope) -> Tensor:
+    """Each support image's weight, averaged over channels: [tasks, ways, shots], for the shots that `pool` has."""
+    return pool.weigh(support, members, scope)[1][:, :, 0].mean(2)
+
+
 def outliers(tasks: Images, learner: Learner, episodes: int = 300) -> Analysis:
     """Accuracy with one support image per class swapped, for the method and for mean pooling of its features.
 
@@ -121,7 +126,7 @@ def outliers(tasks: Images, learner: Learner, episodes: int = 300) -> Analysis:
             for method, each in logits.items():
                 values.setdefault(f"{method}, {name}", []).append(accuracy(each, given.asked))
             if name == "swapped" and isinstance(pool, ChannelAttention) and pool.shots == tasks.shots:
-                shares = pool.weigh(support, given.known.members, scope)[1][:, :, 0].mean(2)
+                shares = _image_weights(pool, support, given.known.members, scope)
                 weights.append(shares[(rows != pair[0])[..., : tasks.shots]].view(-1, tasks.ways).mean(1))
     scores = {name: Score("accuracy", torch.cat(parts).double().numpy()) for name, parts in values.items()}
     picture, (axes,) = panels(1, 1, 6, 2.6)
@@ -158,7 +163,7 @@ def embeddings(tasks: Images, learner: Learner) -> Analysis:
     }
     points = torch.cat(list(groups.values()), 1)[0]
     places = TSNE(perplexity=min(15, len(points) // 4), random_state=0).fit_transform(points.numpy())
-    weights = pool.weigh(support, members, scope)[1][0, :, 0].mean(1)
+    weights = _image_weights(pool, support, members, scope)[0]
     picture = Figure(figsize=(11, 5), layout="constrained")
     left, right = picture.subfigures(1, 2, squeeze=False)[0]
     axes = left.subplots()
