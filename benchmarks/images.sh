@@ -33,10 +33,10 @@ miniimagenet() {
   $classify --backbone miniimagenet-pretrain --ways 10 --shots 3 --queries 5 --steps 2000 --out miniimagenet-episodic \
     $(with beta=0.5 rate=0.0015 encoder_rate=1 validations=4 validation_episodes=600 episodes=20)
   amcl() {
-    $classify --backbone miniimagenet-episodic --shots $1 --out miniimagenet-amcl-5way-$1shot $cached $(with "${@:2}")
+    $classify --backbone miniimagenet-episodic --shots $1 --out miniimagenet-amcl-5way-$1shot $cached "${@:2}"
   }
-  amcl 1 rate=0.0001
-  amcl 5 rate=0.001 beta=0.5 dropout=0.3 step_size=3
+  amcl 1
+  amcl 5 $(with rate=0.001 beta=0.5 dropout=0.3 step_size=3)
   l2ae_d() {
     $classify --method l2ae-d --shots $1 --steps $2 --out miniimagenet-l2ae-d-5way-$1shot $(with "${@:3}") \
       $(with norm=batch rate=0.002 encoder_rate=0.5 augmentation=0.15 keep=last) \
