@@ -123,18 +123,17 @@ def test_cached_features_outlive_neither_weights_nor_code():
     torch.testing.assert_close(features(), 4 * first)
 
 
-def test_whitening_evens_out_the_variation_within_classes():
+def test_whitening_evens_out_the_variation_within_classes_and_the_mean():
     tasks = Images(**TINY, freeze=True, whiten=True)
     learner = mcl.Cosine(tasks.spec)
     rows = tasks.prepared(learner, "train").rows("train", learner.encoder)
     assert torch.equal(learner.encoder.whitening, torch.eye(32))
     mcl.train(learner, tasks, mcl.Recipe(steps=0, validation_episodes=2))
     features = rows.values.flatten(1).double().numpy()
-    scatter = sum(np.cov(features[rows.labels == label].T) for label in range(len(rows.names)))
+    within = np.mean([np.cov(features[rows.labels == label].T, bias=True) for label in range(len(rows.names))], 0)
+    moments = (within + np.outer(features.mean(0), features.mean(0))) / within.diagonal().mean()
     whitening = learner.encoder.whitening.double().numpy()
-    np.testing.assert_allclose(
-        whitening @ (scatter / np.trace(scatter) * 32 + np.eye(32)) @ whitening, np.eye(32), atol=1e-4
-    )
+    np.testing.assert_allclose(whitening @ (moments + np.eye(32)) @ whitening, np.eye(32), atol=1e-3)
 
 
 def test_a_model_folder_is_frozen_cached_and_not_copied(tiny_vit, photos, cli, monkeypatch):
@@ -184,12 +183,14 @@ def test_pretraining_labels_follow_their_images(photos):
     assert torch.equal(query.x.flatten(2).any(2), query.y.argmax(2) > 2)
 
 
-def test_the_cosine_head_of_pretraining_reads_directions_alone(photos):
+def test_the_cosine_head_of_pretraining_reads_directions_alone_at_a_held_temperature(photos):
     tasks = Pretraining(photos({str(index): 3 for index in range(9)}), ways=2, shots=1, queries=1)
     learner = Pretrain(tasks.spec, head="cosine")
     features = torch.randn(2, 3, tasks.spec.width)
     expected = torch.cosine_similarity(features[:, :, None], learner.classifier.weight, dim=-1)
-    torch.testing.assert_close(learner.classify(7 * features), learner.log_temperature.exp() * expected)
+    torch.testing.assert_close(learner.classify(7 * features), 10 * expected)
+    learner.classify(features).sum().backward()
+    assert learner.log_temperature.grad is None
 
 
 def test_a_turned_picture_has_the_label_of_its_turn(photos):

@@ -64,7 +64,7 @@ class Images(Tasks):
     freeze: bool = False
     """Leave the backbone as it is, and cache its features. A hub model is always frozen."""
     whiten: bool = False
-    """Whiten frozen features by the training classes' within-class covariance."""
+    """Whiten frozen features by the training classes' within-class covariance, and damp their mean."""
     mixed_precision: bool = True
     """Use bf16 for training and frozen backbones, where the hardware has it."""
     augmentation: Strength = 0.0

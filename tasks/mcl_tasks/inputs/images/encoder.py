@@ -93,13 +93,14 @@ class ImageEncoder(Encoder):
         return scope.drop(self, features) if self.frozen else features
 
     def fit_whitening(self, features: Tensor, labels: Tensor) -> None:
-        """Damp the directions in which images of one class differ, such as pose and background.
+        """Damp the directions in which images of one class differ, such as pose, and the one that all images share.
 
-        The within-class covariance is shrunk halfway toward a multiple of the identity.
+        The within-class covariance is shrunk halfway toward a multiple of the identity. With the mean's direction
+        left in, it would outweigh the damped ones, and a cosine would mostly compare the features' lengths.
         """
         assert self.whitening is not None
         features = features.flatten(1).double()
         members = labels == torch.arange(int(labels.max()) + 1)[:, None]
-        residuals = features - set_means(features, members)[labels]
-        variances, directions = torch.linalg.eigh(residuals.T @ residuals)
-        self.whitening.copy_(directions * (variances / variances.mean() + 1).rsqrt() @ directions.T)
+        residuals, mean = features - set_means(features, members)[labels], features.mean(0)
+        moments, directions = torch.linalg.eigh(residuals.T @ residuals / len(residuals) + mean.outer(mean))
+        self.whitening.copy_(directions * (moments / residuals.square().mean() + 1).rsqrt() @ directions.T)
