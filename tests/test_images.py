@@ -183,14 +183,12 @@ def test_pretraining_labels_follow_their_images(photos):
     assert torch.equal(query.x.flatten(2).any(2), query.y.argmax(2) > 2)
 
 
-def test_the_cosine_head_of_pretraining_reads_directions_alone_at_a_held_temperature(photos):
+def test_the_cosine_head_of_pretraining_reads_directions_alone(photos):
     tasks = Pretraining(photos({str(index): 3 for index in range(9)}), ways=2, shots=1, queries=1)
     learner = Pretrain(tasks.spec, head="cosine")
     features = torch.randn(2, 3, tasks.spec.width)
     expected = torch.cosine_similarity(features[:, :, None], learner.classifier.weight, dim=-1)
-    torch.testing.assert_close(learner.classify(7 * features), 10 * expected)
-    learner.classify(features).sum().backward()
-    assert learner.log_temperature.grad is None
+    torch.testing.assert_close(learner.classify(7 * features), learner.log_temperature.exp() * expected)
 
 
 def test_a_turned_picture_has_the_label_of_its_turn(photos):

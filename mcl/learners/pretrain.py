@@ -16,10 +16,7 @@ class Pretrain(Cosine):
     method = "pretrain"
 
     head: Literal["linear", "cosine"] = "linear"
-    """With "cosine", features are compared by their direction in training, as they will be in episodes.
-
-    The temperature is held. Left to learn, it triples, and the features then serve new classes less well.
-    """
+    """With "cosine", features are compared by their direction in training, as they will be in episodes."""
 
     def build(self) -> None:
         super().build()
@@ -33,6 +30,6 @@ class Pretrain(Cosine):
 
     def classify(self, features: Tensor) -> Tensor:
         if self.head == "cosine":
-            return self.log_temperature.detach().exp() * cosines(features, self.classifier.weight[None])
+            return self.log_temperature.exp() * cosines(features, self.classifier.weight[None])
         logits: Tensor = self.classifier(features)
         return logits
