@@ -59,12 +59,17 @@ longer() {
 }
 
 fc100() {
-  mcl pretrain --dataset fc100 --backbone resnet12 --steps 4000 --out fc100-pretrain \
-    $(with small_steps=3400 group=128 validations=1 validation_episodes=20 episodes=20)
-  for shots in 1 5; do
-    mcl classify --dataset fc100 --backbone fc100-pretrain --shots $shots --out fc100-amcl-5way-${shots}shot \
-      $cached $(with whiten=true)
-  done
+  local pretrain="mcl pretrain --dataset fc100 $(with group=128 validations=1 validation_episodes=20 episodes=20)"
+  $pretrain --backbone resnet12 --steps 3400 --out fc100-pretrain $(with small_steps=2950 turned=0.5)
+  $pretrain --backbone fc100-pretrain --steps 1700 --out fc100-upright $(with small_steps=1350 rate=0.003 keep=last)
+  heads() {
+    local classify="mcl classify --dataset fc100 --backbone fc100-upright --shots $1 $cached --set whiten=true"
+    $classify --steps 50 --out fc100-amcl-5way-$1shot $(with rate=0.00002 keep=last validations=1 "${@:2}")
+    $classify --method cosine --steps 0 --out fc100-cosine-5way-$1shot
+    mcl evaluate fc100-{cosine,amcl}-5way-$1shot
+  }
+  heads 1
+  heads 5 step_size=2
 }
 
 comparison() {
