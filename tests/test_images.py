@@ -136,6 +136,32 @@ def test_whitening_evens_out_the_variation_within_classes_and_the_mean():
     np.testing.assert_allclose(whitening @ (moments + np.eye(32)) @ whitening, np.eye(32), atol=1e-3)
 
 
+@pytest.mark.parametrize(("backbone", "last"), [("conv4-small", 32), ("resnet12", 640)])
+def test_all_blocks_gives_each_blocks_mean_and_has_its_own_cache(backbone, last, photos):
+    settings = TINY | {"dataset": photos({f"c{index}": 8 for index in range(9)}), "backbone": backbone, "freeze": True}
+    features = []
+    for all_blocks in (False, True):
+        tasks = Images(**settings, all_blocks=all_blocks, mixed_precision=False)
+        learner = mcl.Cosine(tasks.spec)
+        features.append(tasks.prepared(learner, "val").rows("val", learner.encoder).values.flatten(1))
+    torch.testing.assert_close(features[1][:, -last:], features[0])
+    maps, means = torch.randn(1, 2, 32, 32, 3), []
+    actual = learner.encoder.backbone(maps, mcl.Scope()).mean((2, 3))
+    for block in learner.encoder.backbone.blocks:
+        maps = block(maps, mcl.Scope())
+        if backbone != "resnet12":
+            maps = maps.relu().unflatten(2, (-1, 2)).unflatten(4, (-1, 2)).amax((3, 5))
+        means.append(maps.mean((2, 3)))
+    torch.testing.assert_close(actual, torch.cat(means, -1))
+    assert features[1].shape[1] == actual.shape[2]
+
+
+def test_all_blocks_is_refused_for_other_backbones(tiny_vit):
+    for backbone in (tiny_vit, nn.Flatten()):
+        with pytest.raises(mcl.UserError, match="needs a built-in backbone"):
+            Images(backbone=backbone, all_blocks=True)
+
+
 def test_a_model_folder_is_frozen_cached_and_not_copied(tiny_vit, photos, cli, monkeypatch):
     folder = photos({f"${index}_<é>": 4 for index in range(9)})
     results = cli(

@@ -1,5 +1,8 @@
 """The papers' backbones: images [tasks, examples, height, width, channels] -> feature maps."""
 
+from collections.abc import Iterator
+from functools import partial
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -10,7 +13,28 @@ from mcl.encoders.plain import halve, per_image
 from mcl.encoders.scope import Scope
 
 
-class Conv4(Encoder):
+class Chain(Encoder):
+    """A backbone of blocks in a row. Its features are the last block's maps, or with `all_blocks` every block's."""
+
+    all_blocks = False
+
+    def stages(self, maps: Tensor, scope: Scope) -> Iterator[Tensor]:
+        """The maps after each block."""
+        raise NotImplementedError
+
+    def forward(self, maps: Tensor, scope: Scope) -> Tensor:
+        *earlier, last = self.stages(maps, scope)
+        if not self.all_blocks:
+            return last
+        shrink = partial(F.adaptive_avg_pool2d, output_size=last.shape[2:4])
+        return torch.cat([*(per_image(shrink, each) for each in earlier), last], -1)
+
+    def extra_repr(self) -> str:
+        """The cache of features tells backbones with equal weights apart by this."""
+        return f"all_blocks={self.all_blocks}"
+
+
+class Conv4(Chain):
     """Four blocks of 3x3 convolution, BatchNorm, ReLU and 2x2 max-pooling (L2AE-D, section 3.3).
 
     Dropout acts in the middle two blocks, before the pooling. A map under 4 pixels wide is not pooled, so
@@ -21,7 +45,7 @@ class Conv4(Encoder):
         super().__init__()
         self.blocks = nn.ModuleList(ConvNorm(inputs, width) for inputs in (channels, width, width, width))
 
-    def forward(self, maps: Tensor, scope: Scope) -> Tensor:
+    def stages(self, maps: Tensor, scope: Scope) -> Iterator[Tensor]:
         for index, block in enumerate(self.blocks):
             pool = maps.shape[2] >= 4
             if scope.dropout and index in (1, 2):
@@ -29,7 +53,7 @@ class Conv4(Encoder):
                 maps = halve_and_rectify(maps) if pool else F.relu(maps)
             else:
                 maps = block(maps, scope, pool=True) if pool else F.relu(block(maps, scope))
-        return maps
+            yield maps
 
 
 class Residual(nn.Module):
@@ -45,7 +69,7 @@ class Residual(nn.Module):
         return F.leaky_relu(halve(inner + self.shortcut(maps, scope)), 0.1)
 
 
-class ResNet12(Encoder):
+class ResNet12(Chain):
     """Four residual blocks of 64, 160, 320 and 640 channels, with DropBlock after the last two."""
 
     DROP_RATE, DROP_SIZE = 0.1, 5
@@ -54,14 +78,14 @@ class ResNet12(Encoder):
         super().__init__()
         self.blocks = nn.ModuleList(map(Residual, (channels, 64, 160, 320), (64, 160, 320, 640)))
 
-    def forward(self, maps: Tensor, scope: Scope) -> Tensor:
+    def stages(self, maps: Tensor, scope: Scope) -> Iterator[Tensor]:
         for index, block in enumerate(self.blocks):
             maps = block(maps, scope)
             if index in (1, 2):
                 maps = scope.drop(block, maps)
             if index in (2, 3) and self.training:
                 maps = maps * self._drop_block(maps)
-        return maps
+            yield maps
 
     def _drop_block(self, maps: Tensor) -> Tensor:
         """A mask with square holes (Ghiasi et al., 2018) that keeps each image's mean activation."""

@@ -61,6 +61,8 @@ class Images(Tasks):
     """A built-in name, a run to start from, a hub model, a model folder, or a module of one's own."""
     grid: Grid = 1
     """Feature maps are averaged down to this side; 0 leaves them as they are."""
+    all_blocks: bool = False
+    """Take features from every block of a built-in backbone. Early ones are less fitted to the training classes."""
     freeze: bool = False
     """Leave the backbone as it is, and cache its features. A hub model is always frozen."""
     whiten: bool = False

@@ -13,7 +13,8 @@ from torch import nn
 
 from mcl import Encoder, Scope, UserError
 from mcl.encoders.base import Folded, device_of
-from mcl.encoders.convnets import Conv4, ResNet12
+from mcl.encoders.convnets import Chain, Conv4, ResNet12
+from mcl.errors import listed
 from mcl.files import under
 from mcl.random import seeded
 from mcl.runs import Run
@@ -24,7 +25,7 @@ from mcl_tasks.inputs.images.preprocessing import Preprocessing
 
 Grid = Annotated[int, Field(ge=0, le=64)]
 
-BACKBONES: dict[str, Callable[[int], Encoder]] = {
+BACKBONES: dict[str, Callable[[int], Chain]] = {
     "conv4": Conv4,
     "conv4-small": lambda channels: Conv4(channels, 32),
     "resnet12": ResNet12,
@@ -41,6 +42,7 @@ class Backbone(Configurable):
 
     backbone: str | Path | nn.Module = "conv4"
     grid: Grid = 1
+    all_blocks: bool = False
     freeze: bool = False
     whiten: bool = False
     mixed_precision: bool = True
@@ -60,6 +62,8 @@ class Backbone(Configurable):
         self.preprocess = self.preprocessing = self.preprocessing or self._usual_preprocessing(framed)
         if self.whiten and not self.freeze:
             raise UserError("'whiten' needs features that stay fixed. Set freeze = true, or use a hub backbone.")
+        if self.all_blocks and self.backbone not in BACKBONES:
+            raise UserError(f"'all_blocks' needs a built-in backbone. Use {listed(BACKBONES)}, or a run of one.")
 
     def _usual_preprocessing(self, framed: Preprocessing | None) -> Preprocessing:
         if not self.hub:
@@ -96,6 +100,7 @@ class Backbone(Configurable):
             network = HubEncoder(self.hub)
         else:
             network = BACKBONES[str(self.backbone)](self.preprocess.shape[2])
+            network.all_blocks = self.all_blocks
         if self.weights_from:
             network.load_state_dict(under("encoder.backbone.", Run(self.weights_from).best_weights()))
         return ImageEncoder(
