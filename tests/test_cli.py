@@ -70,6 +70,7 @@ def test_flags_beat_the_config_file_which_beats_the_preset(cli):
         ("regress --x b", "A table needs"),
         ("classify --ways 9", "Lower --ways"),
         ("classify --shots 50", "lower --shots or --queries"),
+        ("classify --set training_queries=5000", "lower --shots or training_queries"),
         ("classify --dataset birds --backbone conv4", "neither a folder nor a data set"),
         ("classify --backbone no/such-model", "Cannot use the backbone"),
         ("evaluate taken", "is not a run"),

@@ -36,6 +36,15 @@ def test_episodes_keep_support_and_query_apart_and_label_by_class(photos):
     assert torch.equal(episode.asked.x[5, episode.asked.members[5, 1]], rows.values[chosen[5, 1, 2:]])
 
 
+def test_training_queries_change_the_training_episodes_alone():
+    tasks = Images(**TINY, training_queries=1)
+    for split, queries in (("train", 1), ("val", 3), ("test", 3)):
+        plain = Images(**TINY | {"queries": queries})
+        ours, theirs = (each.sample(mcl.TaskRandom(range(2), split=split)) for each in (tasks, plain))
+        assert torch.equal(ours.asked.x, theirs.asked.x)
+    assert tasks.tested_on("test") == plain.tested_on("test")
+
+
 def test_held_out_shapes_are_new_pairs_of_seen_attributes():
     classes = Images().classes
     assert len({name for names in classes.values() for name in names}) == 30

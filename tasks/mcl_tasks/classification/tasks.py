@@ -54,6 +54,8 @@ class Images(Tasks):
     ways: Annotated[int, Field(ge=2)] = 5
     shots: Count = 5
     queries: Count = 15
+    training_queries: Count | None = None
+    """Queries per class in training, if not `queries`. With fewer, the same time covers more tasks."""
     data_dir: Path | None = None
     classes: Classes | None = None
     """Each split's class names. None takes the data set's own."""
@@ -142,19 +144,23 @@ class Images(Tasks):
     def pictures(self, split: Split, rows: list[int]) -> list[Pixels]:
         return self.source.pictures(split, self.class_names[split], self.preprocess, rows)
 
+    def queries_in(self, split: Split) -> int:
+        return self.training_queries if self.training_queries and split == "train" else self.queries
+
     def check_sizes(self, split: Split) -> None:
         """Refuse episodes that the split cannot fill, before any image is decoded."""
-        counts, needed = self.source.counts(split, self.class_names[split]), self.shots + self.queries
+        counts, queries = self.source.counts(split, self.class_names[split]), self.queries_in(split)
         if len(counts) < self.ways:
             raise UserError(
                 f"The {split} split of {self.dataset} has {len(counts)} classes, but {self.ways}-way episodes need "
                 f"{self.ways}. Lower --ways, or add classes."
             )
         name, count = counts.most_common()[-1]
-        if count < needed:
+        if count < (needed := self.shots + queries):
+            setting = "--queries" if queries == self.queries else "training_queries"
             raise UserError(
                 f"Class '{name}' in {self.dataset} has {count} images, but {self.shots}-shot episodes with "
-                f"{self.queries} queries need {needed}. Add images, or lower --shots or --queries."
+                f"{queries} queries need {needed}. Add images, or lower --shots or {setting}."
             )
 
     def initialise(self, learner: Learner) -> None:
@@ -177,8 +183,8 @@ class Images(Tasks):
         return self._feeds.get(split) or Feed.plain(self.rows(split), self.preprocess.at_once)
 
     def sample(self, rng: TaskRandom) -> Given:
-        feed = self.feed(rng.split)
-        given = episode(draw_rows(feed.rows, rng, self.ways, self.shots + self.queries), self.shots, feed.take)
+        feed, each = self.feed(rng.split), self.shots + self.queries_in(rng.split)
+        given = episode(draw_rows(feed.rows, rng, self.ways, each), self.shots, feed.take)
         if rng.split != "train" or not self.augmentation:
             return given
         size, parts = self.preprocess.size, (given.known, given.asked)
