@@ -38,12 +38,14 @@ miniimagenet() {
   amcl 1
   amcl 5 $(with rate=0.001 beta=0.5 dropout=0.3 step_size=3)
   l2ae_d() {
-    $classify --method l2ae-d --shots $1 --steps $2 --out miniimagenet-l2ae-d-5way-$1shot $(with "${@:3}") \
-      $(with norm=batch rate=0.002 encoder_rate=0.5 augmentation=0.15 keep=last) \
-      $(with validation_episodes=200 episodes=600 draws=10)
+    $classify --method l2ae-d --backbone miniimagenet-$1 --out miniimagenet-$2 --shots $3 --steps $4 \
+      $(with norm=batch rate=0.002 augmentation=0.15 keep=last "${@:5}")
   }
-  l2ae_d 1 3000 backbone=miniimagenet-episodic validations=4
-  l2ae_d 5 3600 backbone=miniimagenet-l2ae-d-5way-1shot validations=2
+  local tested="validations=2 validation_episodes=200 episodes=600 draws=10"
+  l2ae_d episodic joint 1 3000 encoder_rate=0.5 validations=4 validation_episodes=200 episodes=20
+  l2ae_d joint l2ae-d-5way-5shot 5 3600 encoder_rate=0.5 $tested
+  l2ae_d l2ae-d-5way-5shot tasks 1 7000 encoder_rate=0.5 batch=2 queries=5 validations=7 validation_episodes=600 episodes=20
+  l2ae_d tasks l2ae-d-5way-1shot 1 6600 encoder_rate=0.3 batch=2 training_queries=5 $tested
 }
 
 longer() {
@@ -59,14 +61,15 @@ longer() {
 }
 
 fc100() {
-  local pretrain="mcl pretrain --dataset fc100 $(with group=128 validations=1 validation_episodes=20 episodes=20)"
-  $pretrain --backbone resnet12 --steps 3400 --out fc100-pretrain $(with small_steps=2950 turned=0.5)
-  $pretrain --backbone fc100-pretrain --steps 1700 --out fc100-upright $(with small_steps=1350 rate=0.003 keep=last)
+  mcl pretrain --dataset fc100 --backbone resnet12 --steps 4400 --out fc100-pretrain \
+    $(with small_steps=3600 group=128 validations=1 validation_episodes=20 episodes=20)
   heads() {
-    local classify="mcl classify --dataset fc100 --backbone fc100-upright --shots $1 $cached --set whiten=true"
+    local classify="mcl classify --dataset fc100 --backbone fc100-pretrain --shots $1 $cached --set whiten=true"
+    $classify --method cosine --steps 0 --out fc100-last-block-5way-$1shot
+    classify+=" --set all_blocks=true"
     $classify --steps 50 --out fc100-amcl-5way-$1shot $(with rate=0.00002 keep=last validations=1 "${@:2}")
     $classify --method cosine --steps 0 --out fc100-cosine-5way-$1shot
-    mcl evaluate fc100-{cosine,amcl}-5way-$1shot
+    mcl evaluate fc100-{cosine,last-block,amcl}-5way-$1shot
   }
   heads 1
   heads 5 step_size=2
