@@ -26,7 +26,7 @@ class Chain(Encoder):
         *earlier, last = self.stages(maps, scope)
         if not self.all_blocks:
             return last
-        shrink = partial(F.adaptive_avg_pool2d, output_size=last.shape[2:4])
+        shrink = partial(F.adaptive_avg_pool2d, output_size=(last.shape[2], last.shape[3]))
         return torch.cat([*(per_image(shrink, each) for each in earlier), last], -1)
 
     def extra_repr(self) -> str:
