@@ -3,7 +3,7 @@
 #
 #     MCL_DATA_DIR=DATA benchmarks/images.sh omniglot | miniimagenet | longer | fc100 | comparison | sweeps
 #
-# The last two start from the backbones in benchmarks/runs.
+# longer, comparison and sweeps use the backbones in benchmarks/runs.
 # shellcheck disable=SC2046,SC2086  # `with` gives several words on purpose.
 set -euo pipefail
 kept=$(dirname "$0")/runs
@@ -32,20 +32,28 @@ miniimagenet() {
   local classify="mcl classify --dataset miniimagenet $(with grid=2)"
   $classify --backbone miniimagenet-pretrain --ways 10 --shots 3 --queries 5 --steps 2000 --out miniimagenet-episodic \
     $(with beta=0.5 rate=0.0015 encoder_rate=1 validations=4 validation_episodes=600 episodes=20)
+  l2ae_d() {
+    $classify --method l2ae-d --backbone miniimagenet-$1 --out miniimagenet-$2 --shots $3 --steps $4 \
+      $(with norm=batch rate=0.002 augmentation=0.15 keep=last validation_episodes=200 episodes=20 "${@:5}")
+  }
+  l2ae_d episodic joint-1 1 3000 encoder_rate=0.5 validations=4
+  l2ae_d joint-1 joint-2 5 3600 encoder_rate=0.5 validations=2
+  l2ae_d joint-2 joint-3 1 7000 encoder_rate=0.5 batch=2 queries=5 validations=7
+  l2ae_d joint-3 joint-4 1 6600 encoder_rate=0.3 batch=2 training_queries=5 validations=2
+  l2ae_d joint-4 joint-5 5 6000 encoder_rate=0.5 ways=10 queries=5 augmentation=0.3 validations=6
+  python "$(dirname "$0")/average.py" miniimagenet-{episodic,joint-5,averaged}
+
+  local last="encoder_rate=0.03 dropout=0.1 training_queries=5 validations=1 episodes=600 draws=10"
+  l2ae_d averaged l2ae-d-5way-1shot 1 2000 $last batch=2
+  l2ae_d averaged l2ae-d-5way-5shot 5 1000 $last
+
+  $classify --method cosine --backbone miniimagenet-averaged --ways 10 --shots 3 --queries 5 --steps 60 \
+    --out miniimagenet-settled $(with rate=0.00001 keep=last validations=1 validation_episodes=20 episodes=20)
   amcl() {
-    $classify --backbone miniimagenet-episodic --shots $1 --out miniimagenet-amcl-5way-$1shot $cached "${@:2}"
+    $classify --backbone miniimagenet-settled --shots $1 --out miniimagenet-amcl-5way-$1shot $cached "${@:2}"
   }
   amcl 1
   amcl 5 $(with rate=0.001 beta=0.5 dropout=0.3 step_size=3)
-  l2ae_d() {
-    $classify --method l2ae-d --backbone miniimagenet-$1 --out miniimagenet-$2 --shots $3 --steps $4 \
-      $(with norm=batch rate=0.002 augmentation=0.15 keep=last "${@:5}")
-  }
-  local tested="validations=2 validation_episodes=200 episodes=600 draws=10"
-  l2ae_d episodic joint 1 3000 encoder_rate=0.5 validations=4 validation_episodes=200 episodes=20
-  l2ae_d joint l2ae-d-5way-5shot 5 3600 encoder_rate=0.5 $tested
-  l2ae_d l2ae-d-5way-5shot tasks 1 7000 encoder_rate=0.5 batch=2 queries=5 validations=7 validation_episodes=600 episodes=20
-  l2ae_d tasks l2ae-d-5way-1shot 1 6600 encoder_rate=0.3 batch=2 training_queries=5 $tested
 }
 
 longer() {
@@ -54,6 +62,9 @@ longer() {
   local classify="mcl classify --dataset miniimagenet"
   $classify --backbone longer-pretrain --ways 10 --shots 3 --queries 5 --steps 3600 --out longer-episodic \
     $(with grid=2 beta=0.5 rate=0.0015 encoder_rate=1 augmentation=0.5 validations=3 validation_episodes=600 episodes=20)
+  $classify --backbone "$kept/miniimagenet-episodic" --shots 1 --out shorter-amcl-1shot $cached $(with grid=2)
+  $classify --backbone "$kept/miniimagenet-episodic" --shots 5 --out shorter-amcl-5shot $cached \
+    $(with grid=2 rate=0.001 beta=0.5 dropout=0.3 step_size=3)
   classify+=" --backbone longer-episodic"
   $classify --shots 1 --out longer-amcl-1shot $cached $(with grid=2)
   $classify --shots 5 --steps 400 --out longer-amcl-5shot $(with augmentation=0.5 validations=2) \
