@@ -226,6 +226,19 @@ def test_the_cosine_head_of_pretraining_reads_directions_alone(photos):
     torch.testing.assert_close(learner.classify(7 * features), learner.log_temperature.exp() * expected)
 
 
+def test_a_turned_picture_has_the_label_of_its_turn(photos):
+    folder = photos({str(index): 2 for index in range(9)})
+    tasks = Pretraining(folder, ways=2, shots=1, queries=1, group=12, turned=0.75, augmentation=0)
+    rows = tasks.rows("train")
+    rows.values.zero_()
+    rows.values[:, :10] = (rows.labels + 1).view(-1, 1, 1, 1)  # A stripe at the top, which mirroring leaves there.
+    query = tasks.sample(mcl.TaskRandom(range(1), split="train")).asked
+    turns, labels = np.divmod(query.y[0].argmax(1).numpy(), len(rows.names))
+    assert np.bincount(turns).tolist() == [3, 3, 3, 3]
+    for picture, turn, label in zip(query.x[0].numpy(), turns, labels, strict=True):
+        assert (np.rot90(picture, -turn)[:10] == label + 1).all()
+
+
 def test_only_training_episodes_are_augmented():
     plain, varied = Images(**TINY), Images(**TINY, augmentation=1)
     for split in ("train", "val", "test"):

@@ -16,6 +16,14 @@ def augmented(pixels: Tensor, rng: TaskRandom, size: int, strength: float) -> Te
     return changed.view(*pixels.shape[:2], *changed.shape[1:])
 
 
+def quarter_turned(pixels: Tensor, share: float) -> tuple[Tensor, Tensor]:
+    """Each task's pictures with the last `share` of them turned, and each one's number of turns [examples]."""
+    each = int(share * pixels.shape[1] / 3)
+    counts = [pixels.shape[1] - 3 * each, each, each, each]
+    parts = [part.rot90(turns, (2, 3)) for turns, part in enumerate(pixels.split(counts, 1))]
+    return torch.cat(parts, 1), torch.repeat_interleave(torch.tensor(counts))
+
+
 def augment(pixels: Tensor, chance: Tensor, size: int, strength: float = 1.0) -> Tensor:
     """Random crop, flip and colour jitter of [images, height, width, channels], by `chance` [images, 8].
 

@@ -8,8 +8,8 @@ import torch.nn.functional as F
 
 from mcl import Examples, Given, Recipe, Spec, TaskRandom
 from mcl.distributed import world_size
-from mcl.settings import Natural, Width
-from mcl_tasks.classification.augmentation import augmented
+from mcl.settings import Natural, Share, Width
+from mcl_tasks.classification.augmentation import augmented, quarter_turned
 from mcl_tasks.classification.tasks import Images, Strength
 
 
@@ -26,11 +26,13 @@ class Pretraining(Images):
     """The first steps that see images at four sevenths of their size, for a third of the cost."""
     augmentation: Strength = 1.0
     """At 0, photos are still mirrored."""
+    turned: Share = 0.0
+    """The share of pictures that get one to three quarter turns. Each turn of a class is a class of its own."""
 
     @cached_property
     def spec(self) -> Spec:
         classes = len(self.source.counts("train", self.class_names["train"]))
-        return self.spec_for(classes, self.shots)
+        return self.spec_for(classes * (4 if self.turned else 1), self.shots)
 
     @property
     def recipe(self) -> Recipe:
@@ -46,5 +48,8 @@ class Pretraining(Images):
         size = self.preprocess.size * 4 // 7 if rng.step < self.small_steps else self.preprocess.size
         pixels = feed.take(rows.order[places].flatten()).unflatten(0, places.shape)
         pixels = augmented(pixels, rng, size, self.augmentation)
+        if self.turned:
+            pixels, turns = quarter_turned(pixels, self.turned)
+            labels = labels + len(rows.names) * turns
         y = F.one_hot(labels.to(pixels.device, non_blocking=True), self.spec.outputs).float()
         return Given.divide(Examples.unpadded(pixels, y), 0)
