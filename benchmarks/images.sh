@@ -11,6 +11,7 @@ kept=$(dirname "$0")/runs
 with() { printf -- '--set %s ' "$@"; }
 
 cached=$(with freeze=true episodes=10000 validation_episodes=2000)
+five_shot_head=$(with rate=0.001 beta=0.5 dropout=0.3 step_size=3)
 
 omniglot() {
   mcl pretrain --dataset omniglot --steps 4000 $(with ways=20 shots=1 validations=8) --out omniglot-pretrain
@@ -53,7 +54,7 @@ miniimagenet() {
     $classify --backbone miniimagenet-settled --shots $1 --out miniimagenet-amcl-5way-$1shot $cached "${@:2}"
   }
   amcl 1
-  amcl 5 $(with rate=0.001 beta=0.5 dropout=0.3 step_size=3)
+  amcl 5 $five_shot_head
 }
 
 longer() {
@@ -62,9 +63,11 @@ longer() {
   local classify="mcl classify --dataset miniimagenet"
   $classify --backbone longer-pretrain --ways 10 --shots 3 --queries 5 --steps 3600 --out longer-episodic \
     $(with grid=2 beta=0.5 rate=0.0015 encoder_rate=1 augmentation=0.5 validations=3 validation_episodes=600 episodes=20)
-  $classify --backbone "$kept/miniimagenet-episodic" --shots 1 --out shorter-amcl-1shot $cached $(with grid=2)
-  $classify --backbone "$kept/miniimagenet-episodic" --shots 5 --out shorter-amcl-5shot $cached \
-    $(with grid=2 rate=0.001 beta=0.5 dropout=0.3 step_size=3)
+  shorter() {
+    $classify --backbone "$kept/miniimagenet-episodic" --shots $1 --out shorter-amcl-$1shot $cached --set grid=2 "${@:2}"
+  }
+  shorter 1
+  shorter 5 $five_shot_head
   classify+=" --backbone longer-episodic"
   $classify --shots 1 --out longer-amcl-1shot $cached $(with grid=2)
   $classify --shots 5 --steps 400 --out longer-amcl-5shot $(with augmentation=0.5 validations=2) \
