@@ -1,6 +1,6 @@
-"""Average the backbones of image runs, one of which started from the other, for further runs to start from.
+"""Average the backbones of image runs that grew from one start, for further runs to start from.
 
-    python benchmarks/average.py RUN RUN OUT
+    python benchmarks/average.py RUN RUN ... OUT
 
 All else in OUT is the first run's. The mean of BatchNorm's statistics does not fit the mean of the weights, so train
 from OUT a little before you freeze it.
@@ -8,17 +8,21 @@ from OUT a little before you freeze it.
 
 import sys
 
+import torch
+
 from mcl.runs import Run, State
 
 
-def main(first: Run, second: Run, out: Run) -> None:
-    weights, others = first.best_weights(), second.best_weights()
+def main(runs: list[Run], out: Run) -> None:
+    first, every = runs[0], [run.best_weights() for run in runs]
+    weights = every[0]
     for name in weights:
         if name.startswith("encoder.backbone."):
-            weights[name] = (weights[name] + others[name]) / 2
+            weights[name] = torch.stack([each[name] for each in every]).mean(0)
     out.create(first.config)
     out.finish(State(best=weights, history=first.history))
 
 
 if __name__ == "__main__":
-    main(*map(Run, sys.argv[1:]))
+    *runs, out = map(Run, sys.argv[1:])
+    main(runs, out)

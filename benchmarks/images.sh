@@ -42,14 +42,26 @@ miniimagenet() {
   l2ae_d joint-2 joint-3 1 7000 encoder_rate=0.5 batch=2 queries=5 validations=7
   l2ae_d joint-3 joint-4 1 6600 encoder_rate=0.3 batch=2 training_queries=5 validations=2
   l2ae_d joint-4 joint-5 5 6000 encoder_rate=0.5 ways=10 queries=5 augmentation=0.3 validations=6
-  python "$(dirname "$0")/average.py" miniimagenet-{episodic,joint-5,averaged}
 
-  local last="encoder_rate=0.03 dropout=0.1 training_queries=5 validations=1 episodes=600 draws=10"
-  l2ae_d averaged l2ae-d-5way-1shot 1 2000 $last batch=2
-  l2ae_d averaged l2ae-d-5way-5shot 5 1000 $last
+  local unscored="keep=last validations=1 validation_episodes=20 episodes=20"
+  cosine() {
+    $classify --method cosine --backbone miniimagenet-$1 --out miniimagenet-$2 --steps $3 $(with shots=3 $unscored "${@:4}")
+  }
+  average() { python "$(dirname "$0")/average.py" "${@/#/miniimagenet-}"; }
+  settle() { cosine $1 $2 60 ways=10 queries=5 rate=0.00001; }
+  average episodic joint-5 averaged-1
+  settle averaged-1 parent
 
-  $classify --method cosine --backbone miniimagenet-averaged --ways 10 --shots 3 --queries 5 --steps 60 \
-    --out miniimagenet-settled $(with rate=0.00001 keep=last validations=1 validation_episodes=20 episodes=20)
+  l2ae_d parent joint-6 5 8000 encoder_rate=0.5 ways=10 queries=5 augmentation=0.3 validations=4
+  cosine parent cosine 4000 ways=16 queries=3 rate=0.0015 encoder_rate=1 augmentation=0.5
+  mcl pretrain --dataset miniimagenet --backbone miniimagenet-parent --steps 4000 --out miniimagenet-classifier \
+    $(with small_steps=0 grid=2 augmentation=0.5 rate=0.003 encoder_rate=0.5 $unscored)
+  average joint-6 cosine classifier parent averaged-2
+  settle averaged-2 settled
+
+  local last="dropout=0.1 training_queries=5 validations=1 episodes=600 draws=10"
+  l2ae_d averaged-2 l2ae-d-5way-1shot 1 4000 $last encoder_rate=0.015 batch=2
+  l2ae_d averaged-2 l2ae-d-5way-5shot 5 1000 $last encoder_rate=0.03
   amcl() {
     $classify --backbone miniimagenet-settled --shots $1 --out miniimagenet-amcl-5way-$1shot $cached "${@:2}"
   }
