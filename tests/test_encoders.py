@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mcl import Scope
-from mcl.encoders import layers
+from mcl.encoders import fast, layers, plain
 from mcl.encoders.base import Folded
 from mcl.encoders.convnets import Conv4, ResNet12
-from mcl.encoders.fast import pooling, winograd
+from mcl.encoders.fast import patches, pooling, winograd
 from mcl.encoders.layers import ConvNorm, halve_and_rectify
 
 
@@ -36,6 +36,25 @@ def test_winograd_is_a_convolution_with_its_gradients(height, width):
     torch.testing.assert_close(with_gradients(winograd.convolve, *inputs), with_gradients(direct, *inputs))
 
 
+@given(st.integers(1, 5), st.integers(1, 5))
+def test_a_product_with_patches_is_a_convolution_with_its_gradients(height, width):
+    torch.manual_seed(0)
+    inputs = [torch.randn(shape).double().requires_grad_() for shape in ((3, height, width, 4), (5, 4, 3, 3), 5)]
+    ours = with_gradients(lambda x, *weights: patches.convolve(x[None], *weights)[0], *inputs)
+    torch.testing.assert_close(ours, with_gradients(direct, *inputs))
+
+
+@pytest.mark.parametrize("tasks", [(), (2,)], ids=["shared weights", "weights per task"])
+def test_tiny_wide_maps_are_convolved_in_bf16_to_its_precision(tasks):
+    torch.manual_seed(0)
+    inputs = [
+        torch.randn(shape, requires_grad=True) for shape in ((2, 3, 2, 2, 80), (*tasks, 5, 80, 3, 3), (*tasks, 5))
+    ]
+    in_bf16 = torch.autocast("cpu", torch.bfloat16)(fast.convolve)
+    for ours, exact in zip(with_gradients(in_bf16, *inputs), with_gradients(plain.convolve, *inputs), strict=True):
+        assert (ours - exact).norm() < 0.02 * exact.norm()
+
+
 def test_winograds_largest_tile_keeps_four_digits():
     torch.manual_seed(0)
     inputs = [torch.randn(shape, requires_grad=True) for shape in ((2, 14, 14, 64), (64, 64, 3, 3), 64)]
@@ -48,8 +67,8 @@ def test_pooling_equals_torchs_with_its_gradient(height, width, dtype):
     torch.manual_seed(0)
     distinct = torch.rand(2, 3, height * width, 5).argsort(2).unflatten(2, (height, width))
     maps = ((distinct - height * width // 2) / 8).to(dtype).requires_grad_()
-    ours, plain = (with_gradients(pool, maps) for pool in (halve_and_rectify, plain_pooling))
-    torch.testing.assert_close(ours, plain, rtol=0, atol=0)
+    ours, torchs = (with_gradients(pool, maps) for pool in (halve_and_rectify, plain_pooling))
+    torch.testing.assert_close(ours, torchs, rtol=0, atol=0)
 
 
 def test_pooling_gives_a_tie_to_one_place():
@@ -111,7 +130,7 @@ def test_a_block_is_convolution_batch_norm_relu_and_pooling(channels, norm, trai
 def test_the_switch_to_plain_kernels_changes_no_result(norm, monkeypatch):
     torch.manual_seed(0)
     network, x = Conv4(3).double().eval(), torch.randn(2, 3, 16, 16, 3).double()
-    fast = network(x, Scope(norm))
+    quick = network(x, Scope(norm))
     with monkeypatch.context() as patch:
         patch.setenv("MCL_PLAIN_KERNELS", "1")
         switched = runpy.run_path(layers.__file__)
@@ -119,7 +138,7 @@ def test_the_switch_to_plain_kernels_changes_no_result(norm, monkeypatch):
     monkeypatch.setattr(layers, "halve_and_rectify", switched["halve_and_rectify"])
     monkeypatch.delattr(winograd, "convolve")
     monkeypatch.delattr(pooling.Pooling, "forward")
-    torch.testing.assert_close(network(x, Scope(norm)), fast)
+    torch.testing.assert_close(network(x, Scope(norm)), quick)
 
 
 @pytest.mark.parametrize("norm", ["frozen", "support", "batch"])
@@ -153,9 +172,9 @@ def test_bf16_stays_close_to_fp32(norm):
     torch.manual_seed(0)
     network, x = Conv4(3, 16), torch.randn(2, 6, 16, 16, 3)
     with torch.autocast("cpu", torch.bfloat16):
-        fast = network(x, Scope(norm))
-    fast.float().sum().backward()
-    assert (fast - network(x, Scope(norm))).abs().mean() < 0.03
+        quick = network(x, Scope(norm))
+    quick.float().sum().backward()
+    assert (quick - network(x, Scope(norm))).abs().mean() < 0.03
     assert all(weight.grad.isfinite().all() for weight in network.parameters())
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from mcl.encoders import plain
-from mcl.encoders.fast import pooling, winograd
+from mcl.encoders.fast import patches, pooling, winograd
 from mcl.encoders.fast.first_layer import output_statistics
 from mcl.hardware import on_cpu
 
@@ -20,11 +20,16 @@ def halve_and_rectify(maps: Tensor) -> Tensor:
 
 
 def convolve(maps: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    # On thinner or smaller maps, Winograd's transforms cost more in memory traffic than they save in products.
-    large = maps.shape[-1] >= 64 and maps.shape[-2:].numel() >= 7 * 64
-    if weight.shape[2:] == (3, 3) and large and on_cpu(maps) and not torch.is_autocast_enabled("cpu"):
-        result = winograd.convolve(maps.flatten(0, 1), weight, bias)
-        return result.view(*maps.shape[:2], *result.shape[1:])
+    side, channels = maps.shape[-2:]
+    if weight.shape[2:] == (3, 3) and on_cpu(maps):
+        if torch.is_autocast_enabled("cpu"):
+            # On many tiny maps, torch's bf16 convolution is several times slower than a matrix product (with AMX).
+            if channels > 64 and side <= 4:
+                return patches.convolve(maps, weight, bias)
+        # On thinner or smaller maps, Winograd's transforms cost more in memory traffic than they save in products.
+        elif channels >= 64 and side * channels >= 7 * 64:
+            result = winograd.convolve(maps.flatten(0, 1), weight, bias)
+            return result.view(*maps.shape[:2], *result.shape[1:])
     return plain.convolve(maps, weight, bias)
 
 
