@@ -5,6 +5,7 @@ from functools import cached_property
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
 from mcl import Examples, Given, Recipe, Spec, TaskRandom
 from mcl.distributed import world_size
@@ -46,10 +47,15 @@ class Pretraining(Images):
         places = rng.integers(self.group, below=len(rows.order))
         labels = torch.searchsorted(rows.counts.cumsum(0), places, right=True)
         size = self.preprocess.size * 4 // 7 if rng.step < self.small_steps else self.preprocess.size
-        pixels = feed.take(rows.order[places].flatten()).unflatten(0, places.shape)
+        chosen = rows.order[places]
+        pixels = feed.take(chosen.flatten()).unflatten(0, places.shape)
         pixels = augmented(pixels, rng, size, self.augmentation)
         if self.turned:
             pixels, turns = quarter_turned(pixels, self.turned)
             labels = labels + len(rows.names) * turns
-        y = F.one_hot(labels.to(pixels.device, non_blocking=True), self.spec.outputs).float()
+        y = self.answers(chosen, labels).to(pixels.device, non_blocking=True)
         return Given.divide(Examples.unpadded(pixels, y), 0)
+
+    def answers(self, rows: Tensor, labels: Tensor) -> Tensor:
+        """What the classifier should say of these training rows: [tasks, group, outputs]."""
+        return F.one_hot(labels, self.spec.outputs).float()
