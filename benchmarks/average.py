@@ -3,7 +3,7 @@
     python benchmarks/average.py RUN RUN ... OUT
 
 All else in OUT is the first run's. The mean of BatchNorm's statistics does not fit the mean of the weights, so train
-from OUT a little before you freeze it.
+from OUT a little, on batches like those that the runs saw, before you freeze it.
 """
 
 import sys

@@ -3,7 +3,7 @@
     MCL_DATA_DIR=DATA python benchmarks/distil.py TEACHER ... --backbone NAME_OR_RUN --steps N --small-steps N --out OUT
 
 All else is set as in the first teacher's run, with a new seed. A teacher sees each picture once, whole and at full
-size, so it adds next to nothing to the cost of a step.
+size, so it adds next to nothing to the cost of a step. To score OUT, give it to `mcl classify --backbone`.
 """
 
 import argparse

@@ -6,11 +6,13 @@
 # longer, comparison and sweeps use the backbones in benchmarks/runs.
 # shellcheck disable=SC2046,SC2086  # `with` gives several words on purpose.
 set -euo pipefail
-kept=$(dirname "$0")/runs
+here=$(dirname "$0")
+kept=$here/runs
 
 with() { printf -- '--set %s ' "$@"; }
 
 cached=$(with freeze=true episodes=10000 validation_episodes=2000)
+unscored="keep=last validations=1 validation_episodes=20 episodes=20"
 five_shot_head=$(with rate=0.001 beta=0.5 dropout=0.3 step_size=3)
 
 omniglot() {
@@ -43,11 +45,10 @@ miniimagenet() {
   l2ae_d joint-3 joint-4 1 6600 encoder_rate=0.3 batch=2 training_queries=5 validations=2
   l2ae_d joint-4 joint-5 5 6000 encoder_rate=0.5 ways=10 queries=5 augmentation=0.3 validations=6
 
-  local unscored="keep=last validations=1 validation_episodes=20 episodes=20"
   cosine() {
     $classify --method cosine --backbone miniimagenet-$1 --out miniimagenet-$2 --steps $3 $(with shots=3 $unscored "${@:4}")
   }
-  average() { python "$(dirname "$0")/average.py" "${@/#/miniimagenet-}"; }
+  average() { python "$here/average.py" "${@/#/miniimagenet-}"; }
   settle() { cosine $1 $2 60 ways=10 queries=5 rate=0.00001; }
   average episodic joint-5 averaged-1
   settle averaged-1 parent
@@ -87,10 +88,16 @@ longer() {
 }
 
 fc100() {
-  mcl pretrain --dataset fc100 --backbone resnet12 --steps 4400 --out fc100-pretrain \
-    $(with small_steps=3600 group=128 validations=1 validation_episodes=20 episodes=20)
+  pretrain() { mcl pretrain --dataset fc100 --backbone $1 --out fc100-$2 --steps $3 $(with group=128 $unscored "${@:4}"); }
+  distil() { python "$here/distil.py" --backbone $1 --out fc100-$2 --steps $3 --small-steps $4 "${@:5}"; }
+  pretrain resnet12 teacher 3600 small_steps=3000
+  distil resnet12 student 3900 3000 fc100-teacher
+  distil fc100-student distilled 7200 5600 fc100-teacher fc100-student
+  python "$here/average.py" fc100-{distilled,student,averaged}
+  pretrain fc100-averaged settled 50 small_steps=0 rate=0.00001
+
   heads() {
-    local classify="mcl classify --dataset fc100 --backbone fc100-pretrain --shots $1 $cached --set whiten=true"
+    local classify="mcl classify --dataset fc100 --backbone fc100-settled --shots $1 $cached --set whiten=true"
     $classify --method cosine --steps 0 --out fc100-last-block-5way-$1shot
     classify+=" --set all_blocks=true"
     $classify --steps 50 --out fc100-amcl-5way-$1shot $(with rate=0.00002 keep=last validations=1 "${@:2}")
