@@ -2,8 +2,8 @@
 
     MCL_DATA_DIR=DATA python benchmarks/distil.py TEACHER ... --backbone NAME_OR_RUN --steps N --small-steps N --out OUT
 
-All else is set as in the first teacher's run, with a new seed. A teacher sees each picture once, whole and at full
-size, so it adds next to nothing to the cost of a step. To score OUT, give it to `mcl classify --backbone`.
+The data set, `group` and the recipe are the first teacher's, with a new seed. A teacher sees each picture once, whole
+and at full size, so it adds next to nothing to the cost of a step. To score OUT, give it to `mcl classify --backbone`.
 """
 
 import argparse
@@ -18,6 +18,7 @@ from mcl.hardware import keep_freed_memory
 from mcl.learners.pretrain import Pretrain
 from mcl.runs import Run
 from mcl_tasks import Images
+from mcl_tasks.classification.episodes import cross_entropy
 from mcl_tasks.classification.pretraining import Pretraining
 
 TEACHER_WEIGHT = 10
@@ -34,7 +35,8 @@ class Taught(Pretraining):
         tasks = Images(self.dataset, backbone=run, freeze=True, all_blocks=True, whiten=True)
         teacher = mcl.Cosine(tasks.spec)
         tasks.initialise(teacher)
-        features = tasks.rows("train", teacher.encoder).values.flatten(1) @ teacher.encoder.whitening
+        embedded = tasks.rows("train", teacher.encoder).values
+        features = teacher.encoder.refine(embedded[None], mcl.Scope())[0].flatten(1)
         return F.normalize(features - features.mean(0))
 
     @cached_property
@@ -50,12 +52,13 @@ class Taught(Pretraining):
         return self.spec_for(sum(self.widths), self.shots)
 
     def answers(self, rows, labels):
-        return torch.cat([F.one_hot(labels, self.widths[0]), *(each[rows] for each in self.targets)], -1)
+        features = [each[rows].to(labels.device) for each in self.targets]
+        return torch.cat([F.one_hot(labels, self.widths[0]), *features], -1)
 
     def objective(self, outputs, query):
         (logits, classes), *features = zip(outputs.split(self.widths, -1), query.y.split(self.widths, -1), strict=True)
         distance = sum(1 - F.cosine_similarity(said, taught, -1) for said, taught in features)
-        return query.mean(TEACHER_WEIGHT * distance - (logits.log_softmax(-1) * classes).sum(-1))
+        return cross_entropy(logits, replace(query, y=classes)) + TEACHER_WEIGHT * query.mean(distance)
 
 
 def main(teachers, backbone, steps, small_steps, out):

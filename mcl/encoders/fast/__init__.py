@@ -21,15 +21,16 @@ def halve_and_rectify(maps: Tensor) -> Tensor:
 
 def convolve(maps: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     side, channels = maps.shape[-2:]
-    if weight.shape[2:] == (3, 3) and on_cpu(maps):
-        if torch.is_autocast_enabled("cpu"):
-            # On many tiny maps, torch's bf16 convolution is several times slower than a matrix product (with AMX).
-            if channels > 64 and side <= 4:
-                return patches.convolve(maps, weight, bias)
-        # On thinner or smaller maps, Winograd's transforms cost more in memory traffic than they save in products.
-        elif channels >= 64 and side * channels >= 7 * 64:
-            result = winograd.convolve(maps.flatten(0, 1), weight, bias)
-            return result.view(*maps.shape[:2], *result.shape[1:])
+    if weight.shape[2:] != (3, 3) or not on_cpu(maps):
+        return plain.convolve(maps, weight, bias)
+    bf16 = torch.is_autocast_enabled("cpu")
+    # On many tiny maps, torch's bf16 convolution is several times slower than a matrix product (with AMX).
+    if bf16 and channels > 64 and side <= 4:
+        return patches.convolve(maps, weight, bias)
+    # On thinner or smaller maps, Winograd's transforms cost more in memory traffic than they save in products.
+    if not bf16 and channels >= 64 and side * channels >= 7 * 64:
+        result = winograd.convolve(maps.flatten(0, 1), weight, bias)
+        return result.view(*maps.shape[:2], *result.shape[1:])
     return plain.convolve(maps, weight, bias)
 
 

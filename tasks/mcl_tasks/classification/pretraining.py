@@ -53,7 +53,7 @@ class Pretraining(Images):
         if self.turned:
             pixels, turns = quarter_turned(pixels, self.turned)
             labels = labels + len(rows.names) * turns
-        y = self.answers(chosen, labels).to(pixels.device, non_blocking=True)
+        y = self.answers(chosen, labels.to(pixels.device, non_blocking=True))
         return Given.divide(Examples.unpadded(pixels, y), 0)
 
     def answers(self, rows: Tensor, labels: Tensor) -> Tensor:
