@@ -16,13 +16,15 @@ class Soap(torch.optim.Optimizer):
     read as a matrix [first axis, the rest]. Weight decay is decoupled, and spares vectors and scalars.
     """
 
-    MOMENTUM, MEMORY = 0.95, 0.99
+    MEMORY = 0.99
     REFRESH_EVERY = 20
     # Past these sizes a rotation costs more time than it saves, and is left out.
     LONGEST_SIDE, MOST_ENTRIES = 1024, 2**20
 
-    def __init__(self, groups: Iterable[dict[str, Any]], lr: float, weight_decay: float = 0.0) -> None:
-        super().__init__(groups, {"lr": lr, "weight_decay": weight_decay})
+    def __init__(
+        self, groups: Iterable[dict[str, Any]], lr: float, weight_decay: float = 0.0, momentum: float = 0.95
+    ) -> None:
+        super().__init__(groups, {"lr": lr, "weight_decay": weight_decay, "momentum": momentum})
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
@@ -33,10 +35,10 @@ class Soap(torch.optim.Optimizer):
                 if group["weight_decay"] and weight.dim() > 1:
                     weight.mul_(1 - group["lr"] * group["weight_decay"])
                 gradient = weight.grad.reshape(len(weight) if weight.dim() else 1, -1)
-                direction = self._direction(gradient, self.state[weight])
+                direction = self._direction(gradient, self.state[weight], group["momentum"])
                 weight.sub_(direction.view(weight.shape), alpha=group["lr"])
 
-    def _direction(self, gradient: Tensor, state: dict[str, Tensor]) -> Tensor:
+    def _direction(self, gradient: Tensor, state: dict[str, Tensor], momentum: float) -> Tensor:
         if not state:
             state.update(step=torch.zeros(()), mean=torch.zeros_like(gradient))
             state.update(square=torch.zeros_like(gradient))
@@ -51,9 +53,9 @@ class Soap(torch.optim.Optimizer):
                 if step % self.REFRESH_EVERY == 0 or step in (1, 2, 4, 8):
                     self._refresh(state, side)
         left, right = state.get("left"), state.get("right")
-        state["mean"].lerp_(gradient, 1 - self.MOMENTUM)
+        state["mean"].lerp_(gradient, 1 - momentum)
         state["square"].lerp_(_rotate(gradient, left, right).square(), 1 - self.MEMORY)
-        unbias = (1 - self.MEMORY**step) ** 0.5 / (1 - self.MOMENTUM**step)
+        unbias = (1 - self.MEMORY**step) ** 0.5 / (1 - momentum**step)
         rotated = _rotate(state["mean"], left, right) / state["square"].sqrt().add_(1e-10)
         return _rotate(rotated.mul_(unbias), *(basis if basis is None else basis.T for basis in (left, right)))
 
@@ -81,8 +83,10 @@ def make_optimizer(learner: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
         {"params": [w for name, w in trained.items() if name.startswith("encoder.") == inside], "scale": scale}
         for inside, scale in ((True, recipe.encoder_rate), (False, 1.0))
     ]
+    usual = 0.95 if recipe.optimizer == "soap" else 0.9
+    momentum = usual if recipe.momentum is None else recipe.momentum
     if recipe.optimizer == "sgd":
-        return torch.optim.SGD(groups, recipe.rate, 0.9, weight_decay=recipe.weight_decay, nesterov=True)
+        return torch.optim.SGD(groups, recipe.rate, momentum, weight_decay=recipe.weight_decay, nesterov=momentum > 0)
     if recipe.optimizer == "adam":
-        return torch.optim.AdamW(groups, recipe.rate, weight_decay=recipe.weight_decay, fused=True)
-    return Soap(groups, recipe.rate, recipe.weight_decay)
+        return torch.optim.AdamW(groups, recipe.rate, (momentum, 0.999), weight_decay=recipe.weight_decay, fused=True)
+    return Soap(groups, recipe.rate, recipe.weight_decay, momentum)

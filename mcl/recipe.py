@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from mcl.errors import check_size
-from mcl.settings import Configurable, Count, Natural, NonNegative, Positive
+from mcl.settings import Configurable, Count, Natural, NonNegative, Positive, Share
 
 MOST_EPISODES = 10_000_000
 
@@ -23,6 +23,8 @@ class Recipe(Configurable):
     rate: Positive = 5e-3
     encoder_rate: NonNegative = 1.0
     """The encoder's learning rate, as a multiple of `rate`."""
+    momentum: Share | None = None
+    """None is 0.95 for SOAP, and 0.9 for Adam and SGD."""
     schedule: Literal["linear", "constant", "halving"] = "linear"
     """"linear" warms up, then falls to zero; "halving" halves the rate every `halve_every` steps."""
     halve_every: Annotated[Natural, Field(ge=1)] = 20_000

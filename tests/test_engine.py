@@ -14,7 +14,7 @@ import pytest
 import torch
 
 import mcl
-from mcl.optimizers import Soap
+from mcl.optimizers import Soap, make_optimizer
 from mcl.runs import Run
 from mcl_tasks import Sinusoid, load
 
@@ -172,6 +172,24 @@ def test_soap_solves_a_rotated_ill_conditioned_problem_that_adam_cannot():
             optimizer.step()
         errors[name] = (weight - target).norm()
     assert errors["soap"] < errors["adam"] / 10
+
+
+@pytest.mark.parametrize("momentum", [None, 0.0, 0.8])
+@pytest.mark.parametrize(("name", "usual", "memory"), [("soap", 0.95, 0.99), ("adam", 0.9, 0.999), ("sgd", 0.9, None)])
+def test_momentum_follows_each_optimisers_equations(name, usual, memory, momentum):
+    weights = torch.nn.ParameterList([torch.zeros(())])
+    optimizer = make_optimizer(weights, mcl.Recipe(optimizer=name, rate=1.0, momentum=momentum))
+    kept, mean, square, expected = usual if momentum is None else momentum, 0, 0, 0
+    for step, gradient in enumerate([1.0, -2.0, 0.5], 1):
+        weights[0].grad = torch.tensor(gradient)
+        optimizer.step()
+        mean = kept * mean + gradient
+        if name == "sgd":
+            expected -= gradient + kept * mean
+        else:
+            square = memory * square + (1 - memory) * gradient**2
+            expected -= mean * (1 - kept) / (1 - kept**step) / (square / (1 - memory**step)) ** 0.5
+        assert weights[0].item() == pytest.approx(expected, abs=1e-5)
 
 
 def test_when_a_worker_dies_the_job_ends_and_one_process_finishes_it(cli):
