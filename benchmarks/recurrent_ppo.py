@@ -109,6 +109,7 @@ def main():
     parser.add_argument("--rollouts", type=int)
     parser.add_argument("--rate", type=float, default=2e-3)
     parser.add_argument("--entropy", type=float, default=0.03)
+    parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     tasks, held_out = (Reinforcement(arguments.env, online=True, rollouts=arguments.rollouts) for _ in range(2))
     length, budget = tasks.horizon * tasks.rollouts, Budget(arguments.seconds, arguments.entropy, held_out)
@@ -122,7 +123,7 @@ def main():
         gamma=0.97,
         gae_lambda=0.8,
         policy_kwargs={"lstm_hidden_size": 64},
-        seed=0,
+        seed=arguments.seed,
         device="cpu",
     ).learn(10**12, budget)
     model.policy.load_state_dict(budget.best[0])
