@@ -16,13 +16,13 @@ class Soap(torch.optim.Optimizer):
     read as a matrix [first axis, the rest]. Weight decay is decoupled, and spares vectors and scalars.
     """
 
-    MEMORY = 0.99
+    MOMENTUM, MEMORY = 0.95, 0.99
     REFRESH_EVERY = 20
     # Past these sizes a rotation costs more time than it saves, and is left out.
     LONGEST_SIDE, MOST_ENTRIES = 1024, 2**20
 
     def __init__(
-        self, groups: Iterable[dict[str, Any]], lr: float, weight_decay: float = 0.0, momentum: float = 0.95
+        self, groups: Iterable[dict[str, Any]], lr: float, weight_decay: float = 0.0, momentum: float = MOMENTUM
     ) -> None:
         super().__init__(groups, {"lr": lr, "weight_decay": weight_decay, "momentum": momentum})
 
@@ -83,7 +83,7 @@ def make_optimizer(learner: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
         {"params": [w for name, w in trained.items() if name.startswith("encoder.") == inside], "scale": scale}
         for inside, scale in ((True, recipe.encoder_rate), (False, 1.0))
     ]
-    usual = 0.95 if recipe.optimizer == "soap" else 0.9
+    usual = Soap.MOMENTUM if recipe.optimizer == "soap" else 0.9
     momentum = usual if recipe.momentum is None else recipe.momentum
     if recipe.optimizer == "sgd":
         return torch.optim.SGD(groups, recipe.rate, momentum, weight_decay=recipe.weight_decay, nesterov=momentum > 0)
