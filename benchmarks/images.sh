@@ -13,7 +13,7 @@ with() { printf -- '--set %s ' "$@"; }
 
 cached=$(with freeze=true episodes=10000 validation_episodes=2000)
 unscored="keep=last validations=1 validation_episodes=20 episodes=20"
-five_shot_head=$(with rate=0.001 beta=0.5 dropout=0.3 step_size=3)
+five_shot_head=$(with rate=0.001 beta=0.5 dropout=0.3)
 
 omniglot() {
   mcl pretrain --dataset omniglot --steps 4000 $(with ways=20 shots=1 validations=8) --out omniglot-pretrain
@@ -60,14 +60,23 @@ miniimagenet() {
   average joint-6 cosine classifier parent averaged-2
   settle averaged-2 settled
 
+  places() {
+    python "$here/places.py" miniimagenet-settled --steps 800 --seed $1 --augmentation $2 --out miniimagenet-places-$1
+  }
+  places 1 0
+  places 2 0.6
+  places 3 0
+  places 4 0.6
+  average places-{1..4} averaged-3
+
   local last="dropout=0.1 training_queries=5 validations=1 episodes=600 draws=10"
   l2ae_d averaged-2 l2ae-d-5way-1shot 1 4000 $last encoder_rate=0.015 batch=2
   l2ae_d averaged-2 l2ae-d-5way-5shot 5 1000 $last encoder_rate=0.03
   amcl() {
-    $classify --backbone miniimagenet-settled --shots $1 --out miniimagenet-amcl-5way-$1shot $cached "${@:2}"
+    $classify --backbone miniimagenet-averaged-3 --shots $1 --out miniimagenet-amcl-5way-$1shot $cached "${@:2}"
   }
-  amcl 1
-  amcl 5 $five_shot_head
+  amcl 1 --steps 400 $(with rate=0.0003 beta=0.003 dropout=0.2 batch=32)
+  amcl 5 $five_shot_head --set step_size=1.5
 }
 
 longer() {
@@ -80,7 +89,7 @@ longer() {
     $classify --backbone "$kept/miniimagenet-episodic" --shots $1 --out shorter-amcl-$1shot $cached --set grid=2 "${@:2}"
   }
   shorter 1
-  shorter 5 $five_shot_head
+  shorter 5 $five_shot_head --set step_size=3
   classify+=" --backbone longer-episodic"
   $classify --shots 1 --out longer-amcl-1shot $cached $(with grid=2)
   $classify --shots 5 --steps 400 --out longer-amcl-5shot $(with augmentation=0.5 validations=2) \

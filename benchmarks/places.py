@@ -48,7 +48,7 @@ class UpperHalf(Pretrain):
 
 def main(run, augmentation, out, **settings):
     tasks = Lenient(Run(run).config["tasks"]["dataset"], backbone=run, grid=0, augmentation=augmentation)
-    unscored = {"keep": "last", "validations": 1, "validation_episodes": 20}
+    unscored = {"keep": "last", "validations": 1, "validation_episodes": 20, "episodes": 20}
     recipe = mcl.Recipe(batch=1, rate=0.003, encoder_rate=0.25, weight_decay=0.05, **unscored, **settings)
     mcl.train(UpperHalf(tasks.spec, head="cosine"), tasks, recipe, out=out, resume=True)
 
