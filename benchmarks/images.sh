@@ -70,8 +70,8 @@ miniimagenet() {
   average places-{1..4} averaged-3
 
   local last="dropout=0.1 training_queries=5 validations=1 episodes=600 draws=10"
-  l2ae_d averaged-2 l2ae-d-5way-1shot 1 4000 $last encoder_rate=0.015 batch=2
-  l2ae_d averaged-2 l2ae-d-5way-5shot 5 1000 $last encoder_rate=0.03
+  l2ae_d averaged-3 l2ae-d-5way-1shot 1 4000 $last encoder_rate=0.015 batch=2
+  l2ae_d averaged-3 l2ae-d-5way-5shot 5 1000 $last encoder_rate=0.03
   amcl() {
     $classify --backbone miniimagenet-averaged-3 --shots $1 --out miniimagenet-amcl-5way-$1shot $cached "${@:2}"
   }
