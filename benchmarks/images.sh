@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # The from-scratch image experiments of docs/results/images.md. Runs go in the current folder.
 #
-#     MCL_DATA_DIR=DATA benchmarks/images.sh omniglot | miniimagenet | longer | fc100 | comparison | sweeps
+#     MCL_DATA_DIR=DATA benchmarks/images.sh omniglot | miniimagenet | finish | longer | fc100 | comparison | sweeps
 #
-# longer, comparison and sweeps use the backbones in benchmarks/runs.
+# finish is the end of miniimagenet. It, comparison, sweeps and part of longer use the backbones in benchmarks/runs.
 # shellcheck disable=SC2046,SC2086  # `with` gives several words on purpose.
 set -euo pipefail
 here=$(dirname "$0")
@@ -29,54 +29,53 @@ omniglot() {
   l2ae_d 5 5 1000 $tuned validation_episodes=300
 }
 
+average() { python "$here/average.py" "${@/#/miniimagenet-}"; }
+on_mini() { mcl classify --dataset miniimagenet --backbone miniimagenet-$1 --out miniimagenet-$2 --set grid=2 "${@:3}"; }
+mini_l2ae_d() {
+  on_mini $1 $2 --method l2ae-d --shots $3 --steps $4 \
+    $(with norm=batch rate=0.002 augmentation=0.15 keep=last validation_episodes=200 episodes=20 "${@:5}")
+}
+
 miniimagenet() {
   mcl pretrain --dataset miniimagenet --steps 16000 --out miniimagenet-pretrain \
     $(with validations=2 validation_episodes=2000)
-  local classify="mcl classify --dataset miniimagenet $(with grid=2)"
-  $classify --backbone miniimagenet-pretrain --ways 10 --shots 3 --queries 5 --steps 2000 --out miniimagenet-episodic \
+  on_mini pretrain episodic --ways 10 --shots 3 --queries 5 --steps 2000 \
     $(with beta=0.5 rate=0.0015 encoder_rate=1 validations=4 validation_episodes=600 episodes=20)
-  l2ae_d() {
-    $classify --method l2ae-d --backbone miniimagenet-$1 --out miniimagenet-$2 --shots $3 --steps $4 \
-      $(with norm=batch rate=0.002 augmentation=0.15 keep=last validation_episodes=200 episodes=20 "${@:5}")
-  }
-  l2ae_d episodic joint-1 1 3000 encoder_rate=0.5 validations=4
-  l2ae_d joint-1 joint-2 5 3600 encoder_rate=0.5 validations=2
-  l2ae_d joint-2 joint-3 1 7000 encoder_rate=0.5 batch=2 queries=5 validations=7
-  l2ae_d joint-3 joint-4 1 6600 encoder_rate=0.3 batch=2 training_queries=5 validations=2
-  l2ae_d joint-4 joint-5 5 6000 encoder_rate=0.5 ways=10 queries=5 augmentation=0.3 validations=6
+  mini_l2ae_d episodic joint-1 1 3000 encoder_rate=0.5 validations=4
+  mini_l2ae_d joint-1 joint-2 5 3600 encoder_rate=0.5 validations=2
+  mini_l2ae_d joint-2 joint-3 1 7000 encoder_rate=0.5 batch=2 queries=5 validations=7
+  mini_l2ae_d joint-3 joint-4 1 6600 encoder_rate=0.3 batch=2 training_queries=5 validations=2
+  mini_l2ae_d joint-4 joint-5 5 6000 encoder_rate=0.5 ways=10 queries=5 augmentation=0.3 validations=6
 
-  cosine() {
-    $classify --method cosine --backbone miniimagenet-$1 --out miniimagenet-$2 --steps $3 $(with shots=3 $unscored "${@:4}")
-  }
-  average() { python "$here/average.py" "${@/#/miniimagenet-}"; }
+  cosine() { on_mini $1 $2 --method cosine --steps $3 $(with shots=3 $unscored "${@:4}"); }
   settle() { cosine $1 $2 60 ways=10 queries=5 rate=0.00001; }
   average episodic joint-5 averaged-1
   settle averaged-1 parent
 
-  l2ae_d parent joint-6 5 8000 encoder_rate=0.5 ways=10 queries=5 augmentation=0.3 validations=4
+  mini_l2ae_d parent joint-6 5 8000 encoder_rate=0.5 ways=10 queries=5 augmentation=0.3 validations=4
   cosine parent cosine 4000 ways=16 queries=3 rate=0.0015 encoder_rate=1 augmentation=0.5
   mcl pretrain --dataset miniimagenet --backbone miniimagenet-parent --steps 4000 --out miniimagenet-classifier \
     $(with small_steps=0 grid=2 augmentation=0.5 rate=0.003 encoder_rate=0.5 $unscored)
   average joint-6 cosine classifier parent averaged-2
   settle averaged-2 settled
+  finish miniimagenet-settled
+}
 
-  places() {
-    python "$here/places.py" miniimagenet-settled --steps 800 --seed $1 --augmentation $2 --out miniimagenet-places-$1
-  }
+finish() {
+  local settled=${1:-$kept/miniimagenet-settled}
+  places() { python "$here/places.py" "$settled" --steps 800 --seed $1 --augmentation $2 --out miniimagenet-places-$1; }
   places 1 0
   places 2 0.6
   places 3 0
   places 4 0.6
   average places-{1..4} averaged-3
 
-  local last="dropout=0.1 training_queries=5 validations=1 episodes=600 draws=10"
-  l2ae_d averaged-3 l2ae-d-5way-1shot 1 4000 $last encoder_rate=0.015 batch=2
-  l2ae_d averaged-3 l2ae-d-5way-5shot 5 1000 $last encoder_rate=0.03
-  amcl() {
-    $classify --backbone miniimagenet-averaged-3 --shots $1 --out miniimagenet-amcl-5way-$1shot $cached "${@:2}"
-  }
+  amcl() { on_mini averaged-3 amcl-5way-$1shot --shots $1 $cached "${@:2}"; }
   amcl 1 --steps 400 $(with rate=0.0003 beta=0.003 dropout=0.2 batch=32)
   amcl 5 $five_shot_head --set step_size=1.5
+  local last="dropout=0.1 training_queries=5 validations=1 episodes=600 draws=10"
+  mini_l2ae_d averaged-3 l2ae-d-5way-5shot 5 1000 $last encoder_rate=0.03
+  mini_l2ae_d averaged-3 l2ae-d-5way-1shot 1 4000 $last encoder_rate=0.015 batch=2
 }
 
 longer() {
@@ -141,4 +140,4 @@ sweeps() {
   sweep --over components=64,128,256,384,512 $(with method=mcl) --out components
 }
 
-"${1:?Name one of: omniglot, miniimagenet, longer, fc100, comparison, sweeps}"
+"${1:?Name one of: omniglot, miniimagenet, finish, longer, fc100, comparison, sweeps}"
