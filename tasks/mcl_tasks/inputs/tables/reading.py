@@ -144,7 +144,8 @@ def _file(path: Path, sheet: str | None) -> dict[str, Rows]:
         try:
             book = load_workbook(io.BytesIO(content))
             visible = [each.name for each in book.sheets_metadata if each.visible == SheetVisibleEnum.Visible]
-            grids = {name: book.get_sheet_by_name(name).to_python(False) for name in ([sheet] if sheet else visible)}
+            load = partial(book.get_sheet_by_name, load_merged_cells=False)
+            grids = {name: load(name).to_python(skip_empty_area=False) for name in ([sheet] if sheet else visible)}
         except CalamineError as error:
             raise UserError(f"{path} cannot be read: {error!r}. Check any --sheet, or save the file again.") from None
         return {f"'{name}'": enumerate(([*map(_text, row)] for row in grid), 1) for name, grid in grids.items()}
