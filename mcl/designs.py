@@ -6,7 +6,7 @@ from typing import Any
 from mcl.errors import UserError, listed
 from mcl.learners import METHODS
 from mcl.learners.base import Learner
-from mcl.plugins import is_named, own_name, registered, resolve
+from mcl.plugins import as_given, is_named, own_name, registered, resolve
 from mcl.protocol import Spec
 from mcl.settings import OWN_OBJECT, Configurable, check_names
 from mcl.tasks import Tasks
@@ -64,7 +64,7 @@ def method_of(design: Design, given: Any = None, known: Mapping[str, type[Learne
             return cls
     raise UserError(
         f"This was trained with a method of your own ({name}), and a stored file never imports code. "
-        f"Name it again: --method {name if ':' in name else 'module:Class'}, or learner=Class in Python."
+        f"Name it again: --method {as_given(name)}, or learner=Class in Python."
     )
 
 

@@ -52,6 +52,11 @@ def own_name(code: Any) -> str | None:
     return f"{code.__module__}:{code.__qualname__}"
 
 
+def as_given(stored: str) -> str:
+    """How to name a noted class on the command line. Format 1 noted no module, and a script's own is `__main__`."""
+    return stored.replace("__main__:", "your_script:") if ":" in stored else "module:Class"
+
+
 def is_named(cls: type, stored: str) -> bool:
     """Whether this is the class that a file noted. Its module may differ: a script's is `__main__`."""
     return own_name(cls) is not None and cls.__name__ == stored.rpartition(":")[2].rpartition(".")[2]

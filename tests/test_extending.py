@@ -6,6 +6,7 @@ CI runs this file against the built wheel too.
 import json
 import pickle
 import re
+import runpy
 import sys
 import tomllib
 from copy import deepcopy
@@ -219,3 +220,19 @@ def test_learners_survive_pickle_and_deepcopy(domain):
     assert len(pickled) < weights + 100_000  # The tasks' data stays behind.
     for twin in (pickle.loads(pickled), deepcopy(experiment.learner)):
         torch.testing.assert_close(mcl.evaluate(twin, experiment.tasks, 2).values, expected)
+
+
+def test_classes_from_a_script_are_asked_for_in_a_way_that_works(cli):
+    Path("your_script.py").write_text(
+        "import mcl, mcl_tasks\n"
+        "class Waves(mcl_tasks.Sinusoid): pass\n"
+        "class Mine(mcl.MCL): pass\n"
+        "if __name__ == '__main__':\n"
+        "    brief = mcl.Recipe(steps=1, validation_episodes=2, episodes=2)\n"
+        "    mcl.train(Mine(Waves().spec), Waves(), brief, out='run')\n"
+    )
+    runpy.run_path("your_script.py", run_name="__main__")
+    command = "evaluate run"
+    for _ in range(2):
+        command += re.search(r"again:( --\w+ \S+),", cli(command, ok=False).err)[1]
+    assert cli(command, "--json").json["mean"] == json.loads(Run("run").results_file.read_bytes())["mean"]

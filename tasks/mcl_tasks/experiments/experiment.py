@@ -15,7 +15,7 @@ from mcl.designs import method_of, own_code, stored_settings
 from mcl.engine import Callback
 from mcl.evaluation import final_test
 from mcl.hardware import pick_device
-from mcl.plugins import own_name
+from mcl.plugins import as_given, own_name
 from mcl.progress import shown
 from mcl.results import Results
 from mcl.runs import Run
@@ -140,7 +140,7 @@ class Experiment:
         """The command that goes on with a run. It names the user's own code again."""
         words = ["mcl", "resume", str(run.folder)]
         for flag, owner in (("--domain", self.tasks), ("--method", self.learner)):
-            words += [flag, name] if (name := own_name(type(owner))) else []
+            words += [flag, as_given(name)] if (name := own_name(type(owner))) else []
             for setting in own_code(owner.settings, type(owner)):
                 value = str(owner.settings[setting]).replace(OWN_OBJECT, "module:name")
                 words += ["--env", value] if setting == "env" else ["--set", f"{setting}={value}"]

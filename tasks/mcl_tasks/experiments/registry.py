@@ -5,7 +5,7 @@ from typing import Any
 
 from mcl import METHODS, Tasks, UserError
 from mcl.designs import Design
-from mcl.plugins import is_named, own_name, registered, resolve
+from mcl.plugins import as_given, is_named, own_name, registered, resolve
 from mcl_tasks.classification.presets import IMAGES, PRETRAINING
 from mcl_tasks.experiments.domain import Domain, Settings
 from mcl_tasks.regression.presets import GP, SINUSOID, TABLE
@@ -58,5 +58,5 @@ def domain_of(design: Design, given: Any = None) -> Domain:
             return domain
     raise UserError(
         f"This was trained on tasks of your own ({name}), and a stored file never imports code. "
-        f"Name them again: --domain {name if ':' in name else 'module:Class'}, or tasks=Class in Python."
+        f"Name them again: --domain {as_given(name)}, or tasks=Class in Python."
     )
