@@ -1,10 +1,11 @@
 """Train a Conv4's last two blocks on, under a classifier that sees their whole maps. Run it again to resume.
 
-    MCL_DATA_DIR=DATA python benchmarks/places.py RUN --steps N --augmentation A --seed S --out OUT
+    MCL_DATA_DIR=DATA python benchmarks/places.py RUN --steps N --augmentation A --seed S --out OUT [--covariance]
 
 The classifier has weights for each place in the picture. It compares by cosine, starts from the classes' mean features,
 and has a negative margin (Liu et al., 2020), so that it presses less on pictures that are nearly right. Training the
-first two blocks as well did worse on validation classes. To score OUT, give it to `mcl classify --backbone`.
+first two blocks as well did worse on validation classes. With --covariance it sees 2x2 maps and the channels'
+covariance instead. To score OUT, give it to `mcl classify --backbone`.
 """
 
 import argparse
@@ -46,8 +47,9 @@ class UpperHalf(Pretrain):
         return cosines(features, self.classifier.weight[None])
 
 
-def main(run, augmentation, out, **settings):
-    tasks = Lenient(Run(run).config["tasks"]["dataset"], backbone=run, grid=0, augmentation=augmentation)
+def main(run, augmentation, covariance, out, **settings):
+    features = {"grid": 2 if covariance else 0, "covariance": covariance}
+    tasks = Lenient(Run(run).config["tasks"]["dataset"], backbone=run, augmentation=augmentation, **features)
     unscored = {"keep": "last", "validations": 1, "validation_episodes": 20, "episodes": 20}
     recipe = mcl.Recipe(batch=1, rate=0.003, encoder_rate=0.25, weight_decay=0.05, **unscored, **settings)
     mcl.train(UpperHalf(tasks.spec, head="cosine"), tasks, recipe, out=out, resume=True)
@@ -60,4 +62,5 @@ if __name__ == "__main__":
     flags = {"--steps": int, "--augmentation": float, "--seed": int, "--out": str}
     for flag, kind in flags.items():
         parser.add_argument(flag, type=kind, required=True)
+    parser.add_argument("--covariance", action="store_true")
     main(**vars(parser.parse_args()))

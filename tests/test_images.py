@@ -165,10 +165,11 @@ def test_all_blocks_gives_each_blocks_mean_and_has_its_own_cache(backbone, last,
     assert features[1].shape[1] == actual.shape[2]
 
 
-def test_all_blocks_is_refused_for_other_backbones(tiny_vit):
+@pytest.mark.parametrize("setting", ["all_blocks", "covariance"])
+def test_settings_for_built_in_backbones_are_refused_for_others(tiny_vit, setting):
     for backbone in (tiny_vit, nn.Flatten()):
-        with pytest.raises(mcl.UserError, match="needs a built-in backbone"):
-            Images(backbone=backbone, all_blocks=True)
+        with pytest.raises(mcl.UserError, match=f"{setting}. needs a built-in backbone"):
+            Images(backbone=backbone, **{setting: True})
 
 
 def test_a_model_folder_is_frozen_cached_and_not_copied(tiny_vit, photos, cli, monkeypatch):

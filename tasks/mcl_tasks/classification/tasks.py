@@ -28,6 +28,7 @@ from mcl_tasks.classification.datasets.layouts import Classes
 from mcl_tasks.classification.datasets.source import Source
 from mcl_tasks.classification.episodes import accuracy, class_spec, draw_rows, episode
 from mcl_tasks.classification.feeds import Feed, embedded, embedder, image_encoder
+from mcl_tasks.classification.principal import align, narrow_new_bank
 from mcl_tasks.experiments.published import published
 from mcl_tasks.inputs.cache import Rows
 from mcl_tasks.inputs.images.backbones import Backbone, Grid
@@ -65,6 +66,8 @@ class Images(Tasks):
     """Feature maps are averaged down to this side; 0 leaves them as they are."""
     all_blocks: bool = False
     """Take features from every block of a built-in backbone. Early ones are less fitted to the training classes."""
+    covariance: bool = False
+    """Add the covariance of a built-in backbone's channels over their places to its features."""
     freeze: bool = False
     """Leave the backbone as it is, and cache its features. A hub model is always frozen."""
     whiten: bool = False
@@ -165,10 +168,15 @@ class Images(Tasks):
 
     def initialise(self, learner: Learner) -> None:
         encoder = image_encoder(learner)
+        bank = narrow_new_bank(learner) if encoder.frozen else None
+        if encoder.whitening is None and bank is None:
+            return
+        self.check_sizes("train")
+        rows = self.rows("train", encoder, learner.device)
         if encoder.whitening is not None:
-            self.check_sizes("train")
-            rows = self.rows("train", encoder, learner.device)
             encoder.fit_whitening(rows.values, rows.labels)
+        if bank is not None:
+            align(bank, encoder.refine(rows.values[None].to(learner.device), Scope())[0].flatten(1))
 
     def prepared(self, learner: Learner, split: Split) -> "Images":
         """Episodes of features wherever an image's features do not depend on its episode; else of pixels."""

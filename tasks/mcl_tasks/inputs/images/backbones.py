@@ -43,6 +43,7 @@ class Backbone(Configurable):
     backbone: str | Path | nn.Module = "conv4"
     grid: Grid = 1
     all_blocks: bool = False
+    covariance: bool = False
     freeze: bool = False
     whiten: bool = False
     mixed_precision: bool = True
@@ -62,8 +63,9 @@ class Backbone(Configurable):
         self.preprocess = self.preprocessing = self.preprocessing or self._usual_preprocessing(framed)
         if self.whiten and not self.freeze:
             raise UserError("'whiten' needs features that stay fixed. Set freeze = true, or use a hub backbone.")
-        if self.all_blocks and self.backbone not in BACKBONES:
-            raise UserError(f"'all_blocks' needs a built-in backbone. Use {listed(BACKBONES)}, or a run of one.")
+        for name in ("all_blocks", "covariance"):
+            if getattr(self, name) and self.backbone not in BACKBONES:
+                raise UserError(f"'{name}' needs a built-in backbone. Use {listed(BACKBONES)}, or a run of one.")
 
     def _usual_preprocessing(self, framed: Preprocessing | None) -> Preprocessing:
         if not self.hub:
@@ -104,5 +106,11 @@ class Backbone(Configurable):
         if self.weights_from:
             network.load_state_dict(under("encoder.backbone.", Run(self.weights_from).best_weights()))
         return ImageEncoder(
-            network, self.preprocess, grid=self.grid, frozen=self.freeze, whiten=whiten, bf16=self.mixed_precision
+            network,
+            self.preprocess,
+            grid=self.grid,
+            frozen=self.freeze,
+            whiten=whiten,
+            bf16=self.mixed_precision,
+            covariance=self.covariance,
         )

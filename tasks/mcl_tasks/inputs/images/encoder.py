@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from mcl import Encoder, Scope, UserError
 from mcl.encoders.base import Folded
+from mcl.encoders.covariance import with_covariance
 from mcl.encoders.plain import per_image
 from mcl.hardware import has_fast_bf16
 from mcl.sets import set_means
@@ -39,11 +40,20 @@ class ImageEncoder(Encoder):
     whitening: Tensor | None
 
     def __init__(
-        self, backbone: Encoder, preprocess: Preprocessing, *, grid: int, frozen: bool, whiten: int, bf16: bool
+        self,
+        backbone: Encoder,
+        preprocess: Preprocessing,
+        *,
+        grid: int,
+        frozen: bool,
+        whiten: int,
+        bf16: bool,
+        covariance: bool = False,
     ) -> None:
         """`grid` pools feature maps to that side. `whiten` is the count of features to whiten, or 0."""
         super().__init__()
         self.backbone, self.preprocess, self.grid, self.frozen, self.bf16 = backbone, preprocess, grid, frozen, bf16
+        self.covariance = covariance
         if frozen:
             backbone.requires_grad_(False).eval()
         hub = backbone.model if isinstance(backbone, HubEncoder) else None
@@ -60,7 +70,7 @@ class ImageEncoder(Encoder):
         """Equal for two frozen encoders only if their `embed` is."""
         hub = self.backbone.model if isinstance(self.backbone, HubEncoder) else None
         network = (hub, hub.version) if hub else self.backbone
-        digest = sha256(repr((network, self.grid, self.bf16 and has_fast_bf16(device))).encode())
+        digest = sha256(repr((network, self.grid, self.covariance, self.bf16 and has_fast_bf16(device))).encode())
         tensors = list(self.backbone.state_dict().values())
         if isinstance(self.backbone, Folded):  # A user's code may change under the same weights, but its output tells.
             pixels = torch.randint(256, self.preprocess.shape, dtype=torch.uint8, generator=torch.Generator())
@@ -80,9 +90,15 @@ class ImageEncoder(Encoder):
         bf16 = self.bf16 and (self.training or self.frozen) and has_fast_bf16(pixels.device)
         with torch.autocast(pixels.device.type, torch.bfloat16) if bf16 else nullcontext():
             features = self.backbone(images, Scope() if self.frozen else scope).float()
+        return self._pooled(features)
+
+    def _pooled(self, features: Tensor) -> Tensor:
+        if self.covariance and features.shape[2:-1].numel() == 1:
+            raise UserError("'covariance' needs feature maps of several places, but this backbone gives one. Unset it.")
+        pooled = features
         if self.grid and features.dim() == 5:
-            features = per_image(lambda maps: F.adaptive_avg_pool2d(maps, self.grid), features)
-        return features
+            pooled = per_image(lambda maps: F.adaptive_avg_pool2d(maps, self.grid), features)
+        return with_covariance(pooled, features) if self.covariance else pooled
 
     def forward(self, x: Tensor, scope: Scope) -> Tensor:
         return self.refine(x.as_subclass(Tensor) if isinstance(x, Features) else self.embed(x, scope), scope)
