@@ -13,7 +13,6 @@ with() { printf -- '--set %s ' "$@"; }
 
 cached=$(with freeze=true episodes=10000 validation_episodes=2000)
 unscored="keep=last validations=1 validation_episodes=20 episodes=20"
-five_shot_head=$(with rate=0.001 beta=0.5 dropout=0.3)
 
 omniglot() {
   mcl pretrain --dataset omniglot --steps 4000 $(with ways=20 shots=1 validations=8) --out omniglot-pretrain
@@ -63,19 +62,33 @@ miniimagenet() {
 
 finish() {
   local settled=${1:-$kept/miniimagenet-settled}
-  places() { python "$here/places.py" "$settled" --steps 800 --seed $1 --augmentation $2 --out miniimagenet-places-$1; }
-  places 1 0
-  places 2 0.6
-  places 3 0
-  places 4 0.6
+  places() { python "$here/places.py" "$1" --steps $2 --seed $3 --augmentation $4 --out miniimagenet-places-$3 "${@:5}"; }
+  for seed in 1 3; do
+    places "$settled" 800 $seed 0
+    places "$settled" 800 $((seed + 1)) 0.6
+  done
   average places-{1..4} averaged-3
+  for seed in 5 7; do
+    places miniimagenet-averaged-3 3200 $seed 0 --covariance
+    places miniimagenet-averaged-3 3200 $((seed + 1)) 0.15 --covariance
+  done
+  average places-{5..8} averaged-4
 
-  amcl() { on_mini averaged-3 amcl-5way-$1shot --shots $1 $cached "${@:2}"; }
-  amcl 1 --steps 400 $(with rate=0.0003 beta=0.003 dropout=0.2 batch=32)
-  amcl 5 $five_shot_head --set step_size=1.5
-  local last="dropout=0.1 training_queries=5 validations=1 episodes=600 draws=10"
-  mini_l2ae_d averaged-3 l2ae-d-5way-5shot 5 1000 $last encoder_rate=0.03
-  mini_l2ae_d averaged-3 l2ae-d-5way-1shot 1 4000 $last encoder_rate=0.015 batch=2
+  amcl() { on_mini $1 ${prefix}amcl-5way-$2shot --shots $2 $cached $(with "${@:3}"); }
+  both_l2ae_d() {
+    local last="dropout=0.1 training_queries=5 validations=1 episodes=600 draws=10"
+    mini_l2ae_d $1 ${prefix}l2ae-d-5way-5shot 5 1000 $last encoder_rate=0.03 "${@:2}"
+    mini_l2ae_d $1 ${prefix}l2ae-d-5way-1shot 1 4000 $last encoder_rate=0.015 batch=2 "${@:2}"
+  }
+  local prefix="" narrow="covariance=true components=240"
+  amcl averaged-4 1 $narrow steps=400 rate=0.0004 beta=0.003 dropout=0.05 batch=32
+  amcl averaged-4 5 $narrow steps=200 rate=0.00005 beta=0.01 step_size=1.5 batch=16 validations=2
+  both_l2ae_d averaged-4 covariance=true
+
+  prefix=maps-
+  amcl averaged-3 1 steps=400 rate=0.0003 beta=0.003 dropout=0.2 batch=32
+  amcl averaged-3 5 rate=0.001 beta=0.5 dropout=0.3 step_size=1.5
+  both_l2ae_d averaged-3
 }
 
 longer() {
@@ -88,7 +101,7 @@ longer() {
     $classify --backbone "$kept/miniimagenet-episodic" --shots $1 --out shorter-amcl-$1shot $cached --set grid=2 "${@:2}"
   }
   shorter 1
-  shorter 5 $five_shot_head --set step_size=3
+  shorter 5 $(with rate=0.001 beta=0.5 dropout=0.3 step_size=3)
   classify+=" --backbone longer-episodic"
   $classify --shots 1 --out longer-amcl-1shot $cached $(with grid=2)
   $classify --shots 5 --steps 400 --out longer-amcl-5shot $(with augmentation=0.5 validations=2) \
