@@ -47,7 +47,7 @@ class UpperHalf(Pretrain):
         return cosines(features, self.classifier.weight[None])
 
 
-def main(run, augmentation, covariance, out, **settings):
+def main(run, augmentation, out, covariance=False, **settings):
     features = {"grid": 2 if covariance else 0, "covariance": covariance}
     tasks = Lenient(Run(run).config["tasks"]["dataset"], backbone=run, augmentation=augmentation, **features)
     unscored = {"keep": "last", "validations": 1, "validation_episodes": 20, "episodes": 20}

@@ -1,8 +1,9 @@
-"""benchmarks/places.py, the last stage of the miniImageNet results' backbone."""
+"""benchmarks/places.py, the last stages of the miniImageNet results' backbone."""
 
 import runpy
 from pathlib import Path
 
+import pytest
 import torch
 
 import mcl
@@ -23,9 +24,10 @@ def test_the_margin_favours_the_right_class():
     torch.testing.assert_close(tasks.objective(cosines, query), torch.stack(losses).mean()[None])
 
 
-def test_only_the_last_two_blocks_change(cli):
+@pytest.mark.parametrize("covariance", [False, True])
+def test_only_the_last_two_blocks_change(cli, covariance):
     cli("pretrain --backbone conv4-small --steps 2 --out first --set validation_episodes=2 --set episodes=2")
-    SCRIPT["main"]("first", augmentation=0, steps=2, seed=1, out="placed")
+    SCRIPT["main"]("first", augmentation=0, steps=2, seed=1, out="placed", covariance=covariance)
     cli("classify --backbone placed --steps 0 --set validation_episodes=2 --set episodes=2 --out head")
     before, after = (Run(name).best_weights() for name in ("first", "head"))
     blocks = [name for name in before if name.startswith("encoder.backbone.blocks.")]
