@@ -74,21 +74,20 @@ finish() {
   done
   average places-{5..8} averaged-4
 
-  amcl() { on_mini $1 ${prefix}amcl-5way-$2shot --shots $2 $cached $(with "${@:3}"); }
+  amcl() { on_mini $1 $2-5way-$3shot --shots $3 $cached $(with "${@:4}"); }
   both_l2ae_d() {
     local last="dropout=0.1 training_queries=5 validations=1 episodes=600 draws=10"
-    mini_l2ae_d $1 ${prefix}l2ae-d-5way-5shot 5 1000 $last encoder_rate=0.03 "${@:2}"
-    mini_l2ae_d $1 ${prefix}l2ae-d-5way-1shot 1 4000 $last encoder_rate=0.015 batch=2 "${@:2}"
+    mini_l2ae_d $1 $2-5way-5shot 5 1000 $last encoder_rate=0.03 "${@:3}"
+    mini_l2ae_d $1 $2-5way-1shot 1 4000 $last encoder_rate=0.015 batch=2 "${@:3}"
   }
-  local prefix="" narrow="covariance=true components=240"
-  amcl averaged-4 1 $narrow steps=400 rate=0.0004 beta=0.003 dropout=0.05 batch=32
-  amcl averaged-4 5 $narrow steps=200 rate=0.00005 beta=0.01 step_size=1.5 batch=16 validations=2
-  both_l2ae_d averaged-4 covariance=true
+  local narrow="covariance=true components=240"
+  amcl averaged-4 amcl 1 $narrow steps=400 rate=0.0004 beta=0.003 dropout=0.05 batch=32
+  amcl averaged-4 amcl 5 $narrow steps=200 rate=0.00005 beta=0.01 step_size=1.5 batch=16 validations=2
+  both_l2ae_d averaged-4 l2ae-d covariance=true
 
-  prefix=maps-
-  amcl averaged-3 1 steps=400 rate=0.0003 beta=0.003 dropout=0.2 batch=32
-  amcl averaged-3 5 rate=0.001 beta=0.5 dropout=0.3 step_size=1.5
-  both_l2ae_d averaged-3
+  amcl averaged-3 maps-amcl 1 steps=400 rate=0.0003 beta=0.003 dropout=0.2 batch=32
+  amcl averaged-3 maps-amcl 5 rate=0.001 beta=0.5 dropout=0.3 step_size=1.5
+  both_l2ae_d averaged-3 maps-l2ae-d
 }
 
 longer() {
