@@ -29,7 +29,7 @@ def rough_root(matrices: Tensor) -> Tensor:
 def with_covariance(pooled: Tensor, maps: Tensor) -> Tensor:
     """`pooled` maps, then the root of the covariance of `maps`' channels over their places: [..., rows, 1, channels].
 
-    Row k of the root pairs each channel with the k-th after it, so half the rows hold the whole symmetric matrix. They
+    Added row k pairs each channel with the k-th after it, so half as many rows hold the whole symmetric root. They
     are scaled to keep its Frobenius norm, and to weigh as much as one mean per pooled place, which has the same unit.
     """
     pooled, places, channels = pooled.flatten(-3, -2), maps.flatten(-3, -2), maps.shape[-1]
