@@ -21,6 +21,7 @@ import worlds
 from mcl.engine import Trainer
 from mcl.sets import MaxSum
 from mcl_tasks import Agent, Policy, Reinforcement, load
+from mcl_tasks.reinforcement.online import sampling, training
 from mcl_tasks.reinforcement.online.scaffold import Units
 from mcl_tasks.reinforcement.online.training import trial_advantages
 
@@ -37,6 +38,11 @@ def trained(tasks, method="mcl", **recipe):
 
 def played(tasks, learner, count=3, split="test"):
     return tasks.trials(learner, mcl.TaskRandom(range(count), split=split))
+
+
+def replayed(trials, learner):
+    x, summaries = trials.recall(learner)
+    return learner.respond(x, summaries), learner.scaffold.value(x, summaries)
 
 
 @given(st.integers(1, 12), st.integers(2, 7), st.integers(1, 12))
@@ -58,13 +64,13 @@ def test_training_sees_what_acting_did_and_no_later_step_or_other_task(method):
     learner = trained(tasks, method)
     _, trials = played(tasks, learner, 5, "train")
     assert len(set(trials.acted.sum(1).tolist())) > 1
-    outputs, values = trials.replay(learner)
+    outputs, values = replayed(trials, learner)
     torch.testing.assert_close(outputs[trials.acted], trials.outputs[trials.acted], atol=1e-5, rtol=1e-4)
     changed = copy.deepcopy(trials)
     changed.observations[0, 5:] += 1
     for tensor in (changed.actions, changed.rewards):
         tensor[0, 4:] -= 1
-    after, later_values = changed.replay(learner)
+    after, later_values = replayed(changed, learner)
     for before, now in ((outputs, after), (values, later_values)):
         assert torch.equal(before[0, :5], now[0, :5])
         assert torch.equal(before[1:], now[1:])
@@ -81,6 +87,54 @@ def test_advantages_are_returns_in_which_an_early_ending_idles_until_the_time_li
         times = trials.counts[task, rows, 1] * 8 + trials.counts[task, rows, 0]
         expected = [(trials.rewards[task, rows] * 0.9 ** (times - now))[times >= now].sum() for now in times]
         torch.testing.assert_close((advantages + values)[task, rows], torch.stack(expected))
+
+
+@pytest.mark.parametrize("smoothing", [0.0, 0.7])
+def test_advantages_step_from_action_to_action_and_read_no_other_rows_value(smoothing):
+    tasks = Reinforcement(worlds.make, online=True, rollouts=3)
+    _, trials = played(tasks, mcl.MCL(tasks.spec), 8, "train")
+    values = torch.randn(trials.rewards.shape, generator=torch.Generator().manual_seed(0))
+    advantages = trial_advantages(trials, values, 8, 0.9, smoothing)
+    for task in range(8):
+        expected, next_value, next_time = 0, 0, 24
+        for row in trials.acted[task].nonzero()[:, 0].flip(0):
+            time = trials.counts[task, row, 1] * 8 + trials.counts[task, row, 0]
+            later = 0.9 ** (next_time - time) * (next_value + smoothing * expected)
+            expected, next_value, next_time = (
+                trials.rewards[task, row] + later - values[task, row],
+                values[task, row],
+                time,
+            )
+            torch.testing.assert_close(advantages[task, row], expected)
+
+
+@pytest.mark.parametrize("count", [1, 3, 20])
+def test_sampled_rows_favour_large_advantages_and_count_every_action_once_on_average(count):
+    advantage = torch.tensor([0.0, 9, -3, 0.1, 1, 0, 9]).expand(20_000, -1)
+    acted = torch.tensor([True, False, True, True, True, True, False]).expand(20_000, -1)
+    sample = sampling.draw(advantage, acted, count, mcl.TaskRandom(range(20_000), split="train"))
+    assert sample.of(acted).all()
+    assert sample.rows.flatten().bincount().argmax() == 2
+    counted = torch.zeros(advantage.shape).scatter_add(1, sample.rows, sample.weights).mean(0)
+    torch.testing.assert_close(counted, acted[0].float(), atol=0.07, rtol=0)
+
+
+def test_the_gradient_from_sampled_rows_is_that_of_all_rows_on_average(monkeypatch):
+    def gradient(draw):
+        monkeypatch.setattr(training, "draw", draw)
+        learner = copy.deepcopy(start)
+        recipe = replace(BRIEF, minibatches=1, epochs=200)
+        losses = tasks.batch_losses(learner, mcl.TaskRandom(range(6), split="train"), recipe)
+        return torch.cat([each.flatten() for each in torch.autograd.grad(sum(losses).sum(), learner.parameters())])
+
+    def every_row(advantage, acted, count, rng):
+        assert count < acted.shape[1] * 0.8
+        return sampling.Sample(torch.arange(acted.shape[1]).expand(acted.shape), acted.float())
+
+    tasks = Reinforcement(worlds.make, online=True, rollouts=3)
+    start = trained(tasks)
+    sampled, whole = gradient(sampling.draw), gradient(every_row)
+    assert (sampled - whole).norm() < 0.05 * whole.norm()
 
 
 def test_units_are_those_of_all_the_batches_together():
@@ -126,11 +180,19 @@ def test_native_and_plain_copies_play_the_same_trials_in_any_batch():
 
 @pytest.mark.parametrize(
     ("env", "settings", "bonus"),
-    [("Grid", {}, 0.1), ("Grid", {"entropy": 0}, 0), ("DarkRoom", {}, 0.02), ("Semicircle", {}, 0.02)],
+    [("Grid", {}, 0.1), ("Grid", {"entropy": 0}, 0), ("DarkRoom", {}, 0.02), ("Semicircle", {}, 0.05)],
 )
-def test_only_short_discrete_trials_get_the_larger_entropy_bonus(env, settings, bonus):
+def test_only_short_trials_get_a_larger_entropy_bonus(env, settings, bonus):
     tasks = Reinforcement(f"mcl/{env}-v0", online=True, **settings)
     assert tasks.training.entropy == tasks.settings["entropy"] == bonus
+
+
+def test_only_wide_batches_of_discrete_actions_shorten_training():
+    def steps(env, **settings):
+        return Reinforcement(f"mcl/{env}-v0", online=True, horizon=15, rollouts=4, **settings).recipe.steps
+
+    assert steps("Grid") < steps("Grid", copies=128) < steps("Grid", copies=16) == steps("Grid", copies=32)
+    assert steps("Semicircle", sparse=True) == steps("Semicircle", sparse=True, copies=16)
 
 
 def test_a_shorter_horizon_holds_in_every_episode():

@@ -78,7 +78,10 @@ class MCL(HeadLearner, Summarising):
     def respond(self, x: Tensor, summary: Tensor) -> Tensor:
         """Online, each step has scores of its own, so the sum is over what the components predict."""
         scores = self.ONLINE_GAIN * self.bank.scores(self.context.after(summary))
-        return (scores[..., None] * self.basis(self.encoder(x, self.scope()))).sum(2)
+        # With the components last, the product and the sum run over contiguous numbers.
+        components = self.bank.components.transpose(0, 1)
+        basis = self.inputs(self.encoder(x, self.scope())) @ components.flatten(0, 1).T
+        return (scores[..., None, :] * basis.view(*x.shape[:2], *components.shape[:2])).sum(-1)
 
     def penalty(self) -> Tensor:
         """Eq. 7's second term."""

@@ -27,7 +27,8 @@ from mcl_tasks.reinforcement.checker import check
 from mcl_tasks.reinforcement.design import Design, design_of
 from mcl_tasks.reinforcement.family import Family, Pool, identity_of
 from mcl_tasks.reinforcement.online.acting import Actor
-from mcl_tasks.reinforcement.online.training import Training, entropy_bonus, online_recipe
+from mcl_tasks.reinforcement.online.recipe import entropy_bonus, online_recipe
+from mcl_tasks.reinforcement.online.training import Training
 from mcl_tasks.reinforcement.online.trials import Trials, play
 from mcl_tasks.reinforcement.ppo import clipped_gain
 from mcl_tasks.reinforcement.rollouts import Player
@@ -84,13 +85,14 @@ class Reinforcement(Tasks):
     """GAE's lambda. None is 0.9, or online 0.7."""
     clip_ratio: Positive = 0.2
     entropy: NonNegative | None = None
-    """Online, the weight of the entropy bonus at the first step. It falls to zero. None is 0.02 or 0.1."""
+    """Online, the weight of the entropy bonus at the first step. It falls to zero. None is 0.02 to 0.1."""
     sparse: bool = False
     """Random actions seldom earn a reward, so the checker cannot expect tasks to differ."""
     parallel: bool = False
     """Run each copy of the environment in a process of its own."""
     copies: Count | None = None
-    """The most copies of a plain environment, but at least one per task of a batch. None is 128, or 8 processes."""
+    """The most copies of a plain environment, but at least one per task of a batch. None is 128, online 256, or 8
+    processes."""
     scaling: Scaling | None = None
     """None measures it. An online learner has its own."""
     layout: dict[str, Any] | None = None
@@ -114,7 +116,8 @@ class Reinforcement(Tasks):
         if self.entropy is None:
             self.entropy = entropy_bonus(self.actions, self.rollouts * self.horizon)
         self.training = Training(self.discount, self.smoothing, self.clip_ratio, self.entropy)
-        self.player = Player(self.family, self.actions, self.horizon, self.copies or (8 if self.parallel else 128))
+        copies = self.copies or (8 if self.parallel else 256 if online else 128)
+        self.player = Player(self.family, self.actions, self.horizon, copies)
         check_size(
             "One task's rollouts x horizon x observation size", self._numbers, MOST_NUMBERS, "Lower one of the three."
         )
@@ -159,12 +162,13 @@ class Reinforcement(Tasks):
     def recipe(self) -> Recipe:
         if self.online:
             most = min(max(self.player.copies, 16), BATCH_NUMBERS // self._numbers)
-            return online_recipe(self.episodes_played, self.player.horizon, most)
+            return online_recipe(self.actions, self.episodes_played, self.player.horizon, most)
         return Recipe(steps=300, batch=32, minibatches=4, rate=2e-3, validation_episodes=20, episodes=200)
 
     @property
     def at_once(self) -> int:
-        return max(1, min(100, self.player.copies, TEST_NUMBERS // self._numbers))
+        most = 250 if self.online and self.family.native else 100
+        return max(1, min(most, self.player.copies, TEST_NUMBERS // self._numbers))
 
     def seen_by(self, learner: Learner) -> Tasks:
         design, env = design_of(learner), self.family.env
@@ -257,7 +261,7 @@ class Reinforcement(Tasks):
     def batch_losses(self, learner: Learner, rng: TaskRandom, recipe: Recipe) -> Iterator[Tensor]:
         before = self.family.steps_taken
         if self.online:
-            yield from self.training.losses(Actor(learner), self.trials(learner, rng)[1], recipe, rng.step)
+            yield from self.training.losses(Actor(learner), self.trials(learner, rng)[1], recipe, rng)
         else:
             yield from super().batch_losses(learner, rng, recipe)
         self._steps_used = self.family.steps_taken - before

@@ -97,7 +97,7 @@ class Scaffold(nn.Module):
         step = torch.cat([action, change, earned, earned * action, earned * now], -1)
         return torch.cat([step * flags[..., :1], now, flags], -1)
 
-    def value(self, features: Tensor, summary: Tensor) -> Tensor:
+    def value(self, x: Tensor, summary: Tensor) -> Tensor:
         """The rest of the trial's discounted return, standardised by `returns`."""
-        values: Tensor = self.critic(torch.cat([features, summary], -1))
+        values: Tensor = self.critic(torch.cat([x[..., :-CLOCK], summary], -1))
         return values[..., 0]

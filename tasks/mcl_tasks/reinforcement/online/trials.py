@@ -47,8 +47,8 @@ class Trials:
         episode = self.counts[..., 1].long().clamp(max=episodes - 1)
         return torch.zeros(len(episode), episodes, dtype=torch.float64).scatter_add(1, episode, self.rewards.double())
 
-    def replay(self, learner: Online) -> tuple[Tensor, Tensor]:
-        """The outputs and standardised values that the learner's present weights give at every row."""
+    def recall(self, learner: Online) -> tuple[Tensor, Tensor]:
+        """The policy's inputs and the summaries that the learner's present weights give at every row."""
         scaffold = learner.scaffold
         features = scaffold.see(self.observations)
         flags = torch.stack([earlier(self.acted), self.ended], -1).float()
@@ -56,8 +56,7 @@ class Trials:
             earlier(features), earlier(self.actions), earlier(self.rewards), features, flags
         )
         x = torch.cat([features, self.clock], -1)
-        summaries = learner.summaries(x, transitions)
-        return learner.respond(x, summaries), scaffold.value(features, summaries)
+        return x, learner.summaries(x, transitions)
 
 
 def earlier(values: Tensor) -> Tensor:
