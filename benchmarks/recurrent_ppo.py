@@ -109,6 +109,7 @@ def main():
     parser.add_argument("--rollouts", type=int)
     parser.add_argument("--rate", type=float, default=2e-3)
     parser.add_argument("--entropy", type=float, default=0.03)
+    parser.add_argument("--episodes", type=int, help="Test trials. By default, as many as ours get.")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     tasks, held_out = (Reinforcement(arguments.env, online=True, rollouts=arguments.rollouts) for _ in range(2))
@@ -127,7 +128,7 @@ def main():
         device="cpu",
     ).learn(10**12, budget)
     model.policy.load_state_dict(budget.best[0])
-    score = returns(model.policy, budget.best[1], held_out, tasks.recipe.episodes, "test")
+    score = returns(model.policy, budget.best[1], held_out, arguments.episodes or tasks.recipe.episodes, "test")
     figures = {"mean": score.mean, "ci95": score.ci95, "environment_steps": model.num_timesteps}
     print(json.dumps(vars(arguments) | figures | {"validation": budget.curve}))
 
