@@ -17,13 +17,13 @@ def online_recipe(actions: Actions, episodes: int, horizon: int, most_trials: in
     """
     length = episodes * horizon
     batch = max(4, min(max(BATCH_STEPS // length, 32), most_trials))
-    steps = max(40 * episodes, 3 * horizon // 2, 150)
+    steps = max(min(70 * episodes, 700), min(3 * horizon // 2, 500), 150)
     if isinstance(actions, Categorical):
         steps = min(steps, max(TRIALS_PER_STEP * length // batch, 64))
     else:
         steps = max(steps, 240)
     return Recipe(
-        steps=min(steps, 500),
+        steps=steps,
         batch=batch,
         minibatches=4,
         epochs=3,
