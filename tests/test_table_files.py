@@ -38,6 +38,8 @@ SAME = {
     "headings that differ in case": CLEAN.replace("\n", ",9\n").replace("y,9", "y,T"),
     "two files joined": CLEAN.replace("b,", "\ufeffid,t,y\nb,"),
     "R's row numbers": '"id" "t" "y"\n"1" "a" 0 1.5\n"2" "a" 2 1234.5\n"3" "b" -1 3\n',
+    "a name twice in a title": "y by t and y by id\n" + CLEAN,
+    "a name twice in a note": CLEAN.replace("y\n", "y,note\n").replace(",3", ",3,at t 0 or t 1"),
     "padded with NUL": CLEAN.replace("a,", "a\0\0,"),
 }
 REFUSED = {
@@ -125,6 +127,28 @@ def test_another_script_in_a_code_page_keeps_its_numbers_and_draws_a_remark(capl
     assert "save as UTF-8" in caplog.text
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+def test_the_first_character_does_not_decide_the_encoding(encoding):
+    for first in bytes(range(1, 256)).decode("cp1252", "ignore"):
+        assert Sheet(write(f"{first} A title\nnote\né €\n", encoding), ["note"]).cells == {"note": ["é €"]}
+
+
+@given(st.binary(max_size=40))
+def test_bytes_that_are_no_table_are_refused(content):
+    Path("table.csv").write_bytes(content)
+    with pytest.raises(UserError):
+        values("table.csv")
+
+
+def test_a_long_text_is_not_taken_for_many_columns():
+    long = "so " * 100_001 + "long"
+    assert Sheet(write(f"n,text\n1,{long}\n"), ["text"]).cells == {"text": [long]}
+
+
+def test_case_is_overlooked_before_underscores_are():
+    assert Sheet(write("A B,a_b\n1,2\n"), ["a b"]).cells == {"a b": ["1"]}
+
+
 def test_a_lone_column_may_hold_separators():
     assert Sheet(write("t\n6,5\n\n8,5\n"), ["t"]).numbers(["t"], ",")["t"].tolist() == [6.5, 8.5]
     sheet = Sheet(write(f'text\nwell, no; why\n\n"a\n""b"""\ntext\n{"long " * 40_000}.\n\n'), ["text"], every_row=True)
@@ -164,10 +188,22 @@ def test_the_first_visible_sheet_with_the_columns_is_read(caplog):
     old, more = [NAMES, ["old", 1, 1]], [NAMES, ["more", 2, 2]]
     path = workbook(["old"], old=old, notes=[["id"]], data=[["A title"], [], *ROWS], more=more)
     assert values(path) == VALUES
-    assert "sheets 'data', 'more'" in caplog.text
+    assert "sheets 'notes', 'data', 'more'. Using 'data'" in caplog.text
     assert values(path, sheet="old") == [["old"], [1], [1]]
     with pytest.raises(UserError, match=r"absent.*--sheet"):
         values(path, sheet="absent")
+
+
+def test_hidden_and_empty_sheets_draw_no_remark_unless_the_columns_are_missing(caplog):
+    assert values(workbook(["old"], old=ROWS[:2], data=ROWS, empty=[])) == VALUES
+    assert not caplog.text
+    with pytest.raises(UserError, match="hidden sheet is read only with --sheet"):
+        values(workbook(["data"], data=ROWS))
+
+
+def test_a_table_away_from_the_corner_keeps_its_lines():
+    path = workbook(data=[[], [], *([None, None, *row] for row in ROWS)])
+    assert (values(path), Sheet(path, NAMES).lines) == (VALUES, [4, 5, 6])
 
 
 def test_a_workbooks_numbers_need_no_decimal_mark_but_its_text_does():
@@ -199,7 +235,7 @@ def test_formulas_without_stored_values_are_named(caplog):
         lambda frame: frame.astype(object),
         lambda frame: frame.set_index(["id", "t"]),
         lambda frame: frame.set_index("id", drop=False).rename(columns=str.upper),
-        lambda frame: frame.to_dict("list") | {"note": None, "short": [1]},
+        lambda frame: frame.to_dict("list") | {"note": None, "short": [1], "T": [1]},
         lambda frame: frame.to_dict("records"),
     ],
 )
@@ -257,7 +293,11 @@ def test_a_random_table_in_a_random_dialect_reads_back(table, data):
     csv.writer(text, delimiter=separator, quoting=quoting, lineterminator="\n").writerows(
         [row[place] for place in order] for row in rows
     )
-    whole = choose("", "A title\n\n", "Made on,a day\n") + text.getvalue() + choose("", "\n\n", separator * 3)
+    whole = (
+        choose("", "A title\n\n", "Made on,a day\n", "# y by t, y by id\n")
+        + text.getvalue()
+        + choose("", "\n\n", separator * 3)
+    )
     encoding = choose("utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252")
     check(write(whole.replace("\n", choose("\n", "\r\n", "\r")), encoding), table, DATE_FORMATS[dates])
 

@@ -23,9 +23,8 @@ from mcl_tasks.inputs.images.hub import DEFAULT_BACKBONE, HubEncoder, HubModel
 from mcl_tasks.inputs.images.levels import CHANNELS
 from mcl_tasks.inputs.images.reading import Picture, image_files, read_image
 from mcl_tasks.inputs.precision import Precision
-from mcl_tasks.inputs.tables.reading import WORKBOOKS
 
-TABLES = (".csv", ".tsv", ".txt", *WORKBOOKS)
+TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
 logger = logging.getLogger(__name__)
 

@@ -16,7 +16,7 @@ from torch import Tensor
 from mcl.errors import UserError, listed
 from mcl_tasks.inputs.tables.dates import DateOrder, days, distinct, names_a_month, share_of_dates
 from mcl_tasks.inputs.tables.numbers import UNIT, DecimalMark, number
-from mcl_tasks.inputs.tables.reading import NO_CATEGORY, NO_NUMBER, WORKBOOKS, Sheet
+from mcl_tasks.inputs.tables.reading import NO_CATEGORY, NO_NUMBER, Sheet
 
 MOST_CATEGORIES = 100
 
@@ -186,11 +186,12 @@ def complete(sheet: Sheet, names: list[str], categorical: Collection[str]) -> ND
     filled = np.array([[_key(text) not in gaps[name] for text in sheet.columns[name]] for name in names])
     emptiest = filled.mean(1).argmin()
     # Programs that write workbooks often leave formulas uncomputed, and such a cell reads as an empty one.
-    workbook = sheet.path.suffix.lower() in WORKBOOKS
-    hint = " If it holds formulas, they have no stored values: open the file in a spreadsheet and save it." * workbook
+    hint = " If it holds formulas, they have no stored values: open the file in a spreadsheet and save it."
     if not filled[emptiest].any():
-        raise UserError(f"{sheet.path}: column '{names[emptiest]}' has no values.{hint or ' Fill it in.'}")
-    if workbook and filled[emptiest].mean() <= 0.5:
+        raise UserError(
+            f"{sheet.path}: column '{names[emptiest]}' has no values.{hint if sheet.workbook else ' Fill it in.'}"
+        )
+    if sheet.workbook and filled[emptiest].mean() <= 0.5:
         logger.warning(f"{sheet.path}: column '{names[emptiest]}' is mostly empty.{hint}")
     return np.asarray(filled.all(0))
 

@@ -6,7 +6,7 @@ import logging
 import re
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import islice, product, tee, zip_longest
+from itertools import islice, product, zip_longest
 from pathlib import Path
 from typing import Any
 from unicodedata import normalize
@@ -23,7 +23,6 @@ Names = Sequence[str]
 Rows = Iterator[tuple[int, list[str] | None]]
 
 MOST_ROWS, MOST_COLUMNS, MOST_MB, HEADER_WITHIN = 1_000_000, 100_000, 500, 50
-WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 SEPARATORS = tuple("\x1f,;\t| ")  # The first stands for none, so that a lone column's cells may hold the others.
 NO_CATEGORY = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "#div/0!", "#value!", "#ref!", "#num!"})
@@ -43,8 +42,13 @@ def _tidy(text: str) -> str:
     return type(text)(" ".join(normalize("NFC", text).replace("\u2212", "-").replace("\u200b", "").split()))
 
 
-def _loose(heading: str) -> str:
-    return re.sub(r"^#|[\s_.]|\b-\b", "", normalize("NFKC", _tidy(heading)).casefold())
+def _named(header: list[str], names: Names) -> list[str]:
+    """The header, spelled as the names are. Case, spaces and underscores matter only where they tell headings apart."""
+    for ignored in ("", r"^#|[\s_.]|\b-\b"):
+        loose = {text: re.sub(ignored, "", normalize("NFKC", _tidy(text)).casefold()) for text in (*header, *names)}
+        missing = {loose[name]: name for name in reversed(names) if name not in header}
+        header = [cell if cell in names else missing.get(loose[cell], cell) for cell in header]
+    return header
 
 
 class Sheet:
@@ -57,58 +61,44 @@ class Sheet:
         stored, wanted = isinstance(source, str | Path), [*names, *optional]
         self.path = Path(source if stored else "the table")
         readings = _file(self.path, sheet) if stored else {"": _frame(source, wanted)}
+        self.workbook = stored and "," not in readings
         self._reading, header, rows = self._header(readings, names, wanted)
-        rows, ahead = tee(rows)
-        if [row[0] for _, row in islice(ahead, 3) if row and any(row[len(header) :])] == ["1", "2", "3"]:
-            header = ["", *header]  # R numbers the rows, and gives that column no heading.
-        kept, self.faults = dict[int, list[str]](), dict[int, str]()
-        for line, row in rows:
-            shifted = self._reading == " " and row and any(row) and any(header[len(row) :])  # Spaces hide a gap.
-            if row is None or shifted or (self._reading in SEPARATORS and any(row[len(header) :])):
-                problem = f"{len(row)} cells, but the header has {len(header)}" if row else "a quote that stays open"
-                self.faults[len(kept)] = f"{self.path}, line {line} has {problem}. Check its quotes and the header."
-                if not every_row:
-                    raise UserError(self.faults[len(kept)])
-                kept[line] = []
-            elif not stored or (every_row and len(header) == 1) or (any(row) and row != header):
-                kept[line] = row
-            if stored and len(kept) > MOST_ROWS:
-                raise UserError(f"{self.path} is over the limit of {MOST_ROWS:,} rows. Keep a sample of them.")
-        if not kept:
+        if self.workbook and len(readings) > 1:
+            logger.warning(f"{self.path} has the sheets {listed(readings)}. Using {self._reading}; see --sheet.")
+        if stored and not (every_row and len(header) == 1):
+            rows = ((line, row) for line, row in rows if row is None or (any(row) and row != header))
+        if not (kept := dict(islice(rows, MOST_ROWS if stored else None))):
             raise UserError(f"{self.path} has a header but no rows. Add some.")
-        grid = [list(cells[1:]) for cells in zip_longest(header, *kept.values(), fillvalue="")]
-        self.lines, places = list(kept), self._places(header, wanted)
-        self.cells = {name: grid[places[name]] for name in wanted if name in places}
-        self.others = {name: grid[at] for at, name in enumerate(header) if name and at not in places.values()}
+        if next(rows, None):
+            raise UserError(f"{self.path} is over the limit of {MOST_ROWS:,} rows. Keep a sample of them.")
+        numbered = [row[0] for row in islice(kept.values(), 3) if row and any(row[len(header) :])] == ["1", "2", "3"]
+        header = _named(["", *header] if numbered else header, wanted)  # R gives its row numbers no heading.
+        if twice := [name for name in wanted if header.count(name) > 1]:
+            raise UserError(f"{self.path} has {header.count(twice[0])} columns named '{twice[0]}'. Rename all but one.")
+        self.lines, self.faults = list(kept), dict[int, str]()
+        for at, (line, row) in enumerate(kept.items()):  # A short row is a fault only where spaces may hide the gap.
+            if row is None or any(row[len(header) :]) or (self._reading == " " and any(header[len(row) :])):
+                problem = f"{len(row)} cells, but the header has {len(header)}" if row else "a quote that stays open"
+                self.faults[at] = f"{self.where(at)} has {problem}. Check its quotes and the header."
+                if not every_row:
+                    raise UserError(self.faults[at])
+                kept[line] = None
+        grid = [cells for _, *cells in zip_longest(header, *(row or [] for row in kept.values()), fillvalue="")]
+        self.cells = {name: grid[header.index(name)] for name in wanted if name in header}
+        self.others = {name: grid[at] for at, name in enumerate(header) if name and name not in wanted}
         self.columns = {name: [_tidy(cell) for cell in cells] for name, cells in self.cells.items()}
 
     def _header(self, readings: dict[str, Rows], names: Names, wanted: Names) -> tuple[str, list[str], Rows]:
         """The first reading that shows the names. Spaces must show two, since one may be a word of a longer heading."""
-        found, widest = [], list[str]()
+        widest = list[str]()
         for reading, rows in readings.items():
             for row in (row for _, row in islice(rows, HEADER_WITHIN) if row):
                 check_size(f"The number of columns in {self.path}", len(row), MOST_COLUMNS, "Keep only those needed.")
-                if (places := self._places(row, wanted)).keys() >= set(names) and (reading != " " or len(places) > 1):
-                    found.append((reading, row, rows))
-                    break
+                if (shown := {*_named(row, wanted)} & {*wanted}) >= {*names} and (reading != " " or len(shown) > 1):
+                    return reading, row, rows
                 widest = max(widest, [cell for cell in row if cell and reading != " "], key=len)
-        if not found:
-            raise UserError(f"{self.path} has no header with {listed(names)}. Found: {listed(widest) or 'nothing'}.")
-        if len(sheets := [reading for reading, *_ in found if reading not in SEPARATORS]) > 1:
-            logger.warning(f"{self.path}: only the first of the sheets {listed(sheets)} is read. Choose with --sheet.")
-        return found[0]
-
-    def _places(self, header: list[str], names: Names) -> dict[str, int]:
-        """Where each name stands. Case, spaces and underscores matter only where they tell two headings apart."""
-        places: dict[str, int] = {}
-        for spell in (_tidy, _loose):
-            free = [None if at in places.values() else spell(cell) for at, cell in enumerate(header)]
-            for name in (each for each in names if each not in places and spell(each) in free):
-                if (count := free.count(spell(name))) > 1:
-                    raise UserError(f"{self.path} has {count} columns named '{name}'. Rename all but one.")
-                places[name] = free.index(spell(name))
-                free[places[name]] = None
-        return places
+        hint = " A hidden sheet is read only with --sheet." if self.workbook else ""
+        raise UserError(f"{self.path} has no header with {listed(names)}. Found: {listed(widest) or 'nothing'}.{hint}")
 
     def where(self, index: int) -> str:
         return f"{self.path}, line {self.lines[index]}"
@@ -144,13 +134,13 @@ def _file(path: Path, sheet: str | None) -> dict[str, Rows]:
         try:
             book = load_workbook(io.BytesIO(content))
             visible = [each.name for each in book.sheets_metadata if each.visible == SheetVisibleEnum.Visible]
-            load = partial(book.get_sheet_by_name, load_merged_cells=False)
-            grids = {name: load(name).to_python(skip_empty_area=False) for name in ([sheet] if sheet else visible)}
+            pages = [book.get_sheet_by_name(name, load_merged_cells=False) for name in ([sheet] if sheet else visible)]
         except CalamineError as error:
             raise UserError(f"{path} cannot be read: {error!r}. Check any --sheet, or save the file again.") from None
-        return {f"'{name}'": enumerate(([*map(_text, row)] for row in grid), 1) for name, grid in grids.items()}
-    # A table holds too little prose to judge by, so the sample is one byte, and the first encoding that fits is taken.
-    match = from_bytes(content, steps=1, chunk_size=1, cp_isolation=ENCODINGS, preemptive_behaviour=False)[0]
+        grids = {f"'{page.name}'": page.iter_rows() for page in pages if page.height}
+        return {name: enumerate(([*map(_text, row)] for row in grid), 1) for name, grid in grids.items()}
+    # A table holds too little prose to judge by, so nothing is sampled, and the first encoding that fits is taken.
+    match = from_bytes(content, steps=1, chunk_size=0, cp_isolation=ENCODINGS, preemptive_behaviour=False)[0]
     if not match.encoding.startswith("utf"):
         logger.warning(f"{path} is not Unicode, so it is read as Western European. For other scripts, save as UTF-8.")
     lines = io.StringIO(re.sub("[\0\ufeff]", "", str(match)).rstrip() + "\n", newline=None).readlines()
@@ -176,6 +166,7 @@ def _frame(frame: Any, wanted: Names) -> Rows:
     if isinstance(frame, pd.DataFrame) and set(frame.index.names) - {None, *frame.columns}:
         frame = frame.reset_index(allow_duplicates=True)
     columns = [[*map(_text, [key, *getattr(each, "array", each)])] for key, each in frame.items() if np.iterable(each)]
-    if len(lengths := {len(column) - 1 for column in columns if _loose(column[0]) in map(_loose, wanted)}) > 1:
+    header = _named([column[0] for column in columns], wanted)
+    if len(lengths := {len(each) - 1 for name, each in zip(header, columns, strict=True) if name in wanted}) > 1:
         raise UserError(f"Expected columns of one length, but found lengths {sorted(lengths)}.")
     return enumerate(map(list, zip(*(each for each in columns if lengths <= {len(each) - 1}), strict=False)))
