@@ -15,16 +15,34 @@ DATES = {
     DAY: [
         *("2024/1/28", "2024.01.28", "2024. 1. 28.", "28/01/2024", "1/28/2024", "28.1.2024", "28. 1. 2024", "1/28/24"),
         *("28-Jan-24", "28JAN2024", "28 January 2024", "Jan 28th, 2024", "Sun, 28/01/2024", "2024年1月28日"),
+        *("2024-01-28 (Sun)", "2024-01-28/2024-02-03", "Jan 28, 24", "Jan-28-24", "28JAN24", "Sun 28th Jan '24"),
         *("2024-W04-7", date(2024, 1, 28), np.datetime64(DAY)),
     ],
     MONTH: ["Jan-24", "Jan '24", "January 2024", "2024-01", "01/2024", "2024Q1", "Q1 2024", "2024-W01", "2024年1月"],
     MOMENT: [
         *("2024-01-28 14:30", "2024-01-28T14:30:00.000Z", "2024-01-28T20:00+0530", "1/28/2024 2:30 PM"),
         *("Sun, 28 Jan 2024 14:30:00 GMT", "20240128T143000", datetime(2024, 1, 28, 14, 30, tzinfo=UTC)),
+        *("2024/01/28 3:30:00 PM GMT+1", "2024-01-28 09:30 UTC-05:00", "2024-01-28 14:30:00 UTC", "28.01.2024 14.30"),
+        *(
+            "Sun Jan 28 2024 15:30:00 GMT+0100 (Central European Standard Time)",
+            "2024-01-28 14-30-00",
+            "28-Jan-24 14:30",
+        ),
+        *(
+            "2024-01-28_14-30",
+            "28/01/2024 14h30",
+            "28JAN2024:14:30:00",
+            "1/28/2024 2:30 p.m.",
+            "2024-01-28 14:30:00,000",
+        ),
+        *("2024-01-28 15:30:00 +0100", "2024-01-28T09:30-05", "January 28, 2024 at 2:30 PM", "14:30 2024/01/28"),
         pd.Timestamp(2024, 1, 28, 9, 30, tzinfo=timezone(timedelta(hours=-5))),
     ],
-    "1970-01-02T01:30": ["25:30", "25:30:00", timedelta(hours=25.5), pd.Timedelta(hours=25.5)],
+    "1970-01-02T01:30": ["25:30", "25:30:00", "PT25H30M00S", timedelta(hours=25.5), pd.Timedelta(hours=25.5)],
     "1970-01-01T14:30": [time(14, 30), "2:30 PM"],
+    "1969-12-31T23:30": ["-0:30", timedelta(minutes=-30)],
+    "1970-01-28": ["28/01/1970", "28/01/70", "28-Jan-70", "28JAN70", "Jan 28, 70", "70-01-28"],
+    "2068-01-28": ["28-Jan-68"],
     "1600-05-01": ["1600-05-01"],
 }
 
@@ -61,6 +79,33 @@ def test_an_open_order_is_refused_until_the_user_gives_it(cell, order, meant):
     with pytest.raises(UserError, match=f"line 1: '{cell}'.*--dates {order}"):
         fitted([cell])
     assert moments([cell], order) == np.datetime64(meant)
+
+
+@pytest.mark.parametrize("slip", ["31/04/24", "32/04/24"])
+def test_a_day_that_does_not_exist_never_turns_days_into_years(slip):
+    cells = ["28/04/24", slip, "01/05/24"]
+    with pytest.raises(UserError, match="--dates dmy"):
+        fitted(cells)
+    with pytest.raises(UserError, match=f"line 2: '{slip}'"):
+        fitted(cells, "dmy")
+
+
+def test_a_given_order_holds_beside_a_months_name():
+    assert moments(["24-Jan-28"], "ymd") == np.datetime64(DAY)
+
+
+def test_dates_that_a_spreadsheet_half_converted_draw_a_remark(caplog):
+    fitted([date(2024, 1, 13), "14/01/2024"])
+    fitted([date(2024, 11, 1), date(2024, 12, 1)])
+    assert not caplog.text
+    fitted([date(2024, 11, 1), date(2024, 12, 1), "13/01/2024"])
+    assert "line 1: '2024-11-01' in column 'x' is a date cell among dates as text" in caplog.text
+
+
+@pytest.mark.parametrize("options", [(";", None), (None, "DD/MM")])
+def test_an_unknown_mark_or_order_is_refused(options):
+    with pytest.raises(UserError, match="decimal may be"):
+        encode(Sheet({"x": [1]}, ["x"]), [Column("x")], *options)
 
 
 def test_one_cell_settles_the_order_and_iso_dates_ignore_it():
@@ -104,6 +149,9 @@ def test_other_numbers_stay_numbers_whatever_the_order(cells, order, caplog):
         (["août-24", "déc.-24", "oct.-24"], "août-24"),
         (["<LOD", "BDL", "1.5", "BDL", "BDL"], "<LOD"),
         (["ND", "ND", "ND", "1", "2"], "ND"),
+        (["2024-01-28", "2024-01-28 1-2-3"], "2024-01-28 1-2-3"),
+        (["R$ 5,00", "R$ 6,00"], "R$ 5,00"),
+        (["EUR 5.50", "EUR 6.50"], "EUR 5.50"),
         (["5 mg", "10 mg"], "5 mg"),
         (["5%", "6%", "7"], "7"),
         (["$5", "€6"], "€6"),
@@ -138,6 +186,11 @@ def test_a_name_is_the_same_from_any_program_and_keeps_a_known_spelling():
     assert labels(typed, "x") == ["7", "7", "007", "1E5", "1,000", "a", "a", "b."]
     assert labels(sheet, "x") == ["7", "7", "1.10", DAY]
     assert labels(sheet, "x", ["7.0", f"{DAY} 00:00:00"]) == ["7.0", "7.0", "1.10", f"{DAY} 00:00:00"]
+
+
+def test_a_typed_number_finds_a_name_with_trailing_zeros_but_text_does_not():
+    sheet = Sheet({"x": [0.5, "1.1", "7.000000", 2.2]}, ["x"])
+    assert labels(sheet, "x", ["0.50", "1.10", "7", "2.2", "2.20"]) == ["0.50", "1.1", "7", "2.2"]
 
 
 def test_stored_categories_that_look_like_dates_stay_categories():

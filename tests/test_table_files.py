@@ -5,18 +5,20 @@ import io
 import re
 import zipfile
 from datetime import date, timedelta
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mcl import UserError
 from mcl_tasks.inputs.tables import reading
-from mcl_tasks.inputs.tables.columns import complete
+from mcl_tasks.inputs.tables.columns import Column, complete, encode
 from mcl_tasks.inputs.tables.dates import days
 from mcl_tasks.inputs.tables.reading import Sheet
 
@@ -40,6 +42,7 @@ SAME = {
     "R's row numbers": '"id" "t" "y"\n"1" "a" 0 1.5\n"2" "a" 2 1234.5\n"3" "b" -1 3\n',
     "a name twice in a title": "y by t and y by id\n" + CLEAN,
     "a name twice in a note": CLEAN.replace("y\n", "y,note\n").replace(",3", ",3,at t 0 or t 1"),
+    "numpy's savetxt": "# " + CLEAN.replace(",", " "),
     "padded with NUL": CLEAN.replace("a,", "a\0\0,"),
 }
 REFUSED = {
@@ -47,6 +50,7 @@ REFUSED = {
     "id;t;y\na;0;1.234\n": "line 2.*--decimal",
     "id;t;y\na;0;1,5\na;1;2.5\n": "line 3: '2.5'.*the rest's decimal mark",
     "id,t,y\na,0,1,5\n": "line 2 has 4 cells",
+    "id,t,y\n1,0,4,9\n2,0,5,9\n3,0,6,9\n1,2,7,9\n": "line 2 has 4 cells",
     "id t y\na   1\n": "line 2 has 2 cells",
     'id,t,y\n"a\nb",0,1\na,0,12 g\n': "line 4: '12 g' in column 'y' is not a number",
     "id,t,y,y\na,0,1,2\n": "2 columns named 'y'",
@@ -61,7 +65,7 @@ REFUSED = {
 
 def values(source, decimal=None, **options):
     sheet = Sheet(source, NAMES, **options)
-    return [sheet.columns["id"], *(each.tolist() for each in sheet.numbers(["t", "y"], decimal).values())]
+    return [[*map(str, sheet.columns["id"])], *(each.tolist() for each in sheet.numbers(["t", "y"], decimal).values())]
 
 
 def write(text, encoding="utf-8"):
@@ -227,6 +231,16 @@ def test_formulas_without_stored_values_are_named(caplog):
     assert "column 't' is mostly empty. If it holds formulas" in caplog.text
 
 
+@pytest.mark.parametrize(("calculated", "remark"), [(False, True), (True, False)])
+def test_formulas_that_a_program_stored_as_zero_draw_a_remark(calculated, remark, caplog):
+    with zipfile.ZipFile(workbook(data=[NAMES, ["a", 1, "=1-1"]])) as plain, zipfile.ZipFile("zero.xlsx", "w") as zero:
+        for name in plain.namelist():
+            part = re.sub(rb"<v ?/>|<v></v>", b"<v>0</v>", plain.read(name))
+            zero.writestr(name, part.replace(b'fullCalcOnLoad="1"', b"") if calculated else part)
+    encode(Sheet("zero.xlsx", NAMES), [Column("t"), Column("y")], None)
+    assert ("formulas that read as 0. If they are in y," in caplog.text) == remark
+
+
 @pytest.mark.parametrize(
     "change",
     [
@@ -237,11 +251,20 @@ def test_formulas_without_stored_values_are_named(caplog):
         lambda frame: frame.set_index("id", drop=False).rename(columns=str.upper),
         lambda frame: frame.to_dict("list") | {"note": None, "short": [1], "T": [1]},
         lambda frame: frame.to_dict("records"),
+        lambda frame: frame.to_dict(),
+        lambda frame: frame.assign(y=[Decimal("0.100"), None, Decimal("1.234")]),
+        lambda frame: dict(frame) | {"y": torch.tensor(frame["y"].tolist(), dtype=torch.float64)},
     ],
 )
 def test_frames_keep_their_values_and_gaps(change):
     frame = pd.DataFrame({"id": [7, None, 8], "t": [0, None, -1], "y": [0.1, None, 1.234]})
     np.testing.assert_equal(values(change(frame), ","), [["7", "", "8"], [0, np.nan, -1], [0.1, np.nan, 1.234]])
+
+
+def test_a_lone_value_is_one_row():
+    assert values({"id": "a12", "t": "15", "y": 2}) == [["a12"], [15], [2]]
+    with pytest.raises(UserError, match=r"lengths \[1, 3\]"):
+        values({"id": "a12", "t": [1, 2, 3], "y": [1, 2, 3]})
 
 
 def test_columns_of_unequal_lengths_are_refused():

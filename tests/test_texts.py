@@ -137,3 +137,10 @@ def test_the_manuals_snippets(page, backbone, photos, capsys):
     text = (Path(__file__).parents[1] / "docs" / f"{page}.md").read_text("utf-8")
     exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.S)), {})
     assert {"photos": "['wren' 'wren' 'wren']", "texts": "['lost_card']"}[page] in capsys.readouterr().out
+
+
+def test_rows_labelled_na_are_unlabelled_in_a_file_as_in_a_frame(tiny_bert, caplog):
+    pd.DataFrame([*ROWS, ("wet", "NA"), ("pin", "#N/A")], columns=["text", "label"]).to_csv("rows.csv", index=False)
+    for table in ("rows.csv", pd.read_csv("rows.csv")):
+        assert list(Classifier(backbone=tiny_bert).add_table(table).classes_) == ["card", "rain"]
+    assert caplog.text.count("Passed over 2 of 14 rows") == 2

@@ -173,7 +173,7 @@ class Classifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # type: ign
         entries = read_table(assembly.input, table, columns, labels, sheet, Path(folder) if folder else None)
         kept = [entry for entry in entries if entry.label or isinstance(entry.item, UserError)]
         if len(kept) < len(entries):
-            logger.warning("Passed over %d of %d rows, which have no label.", len(entries) - len(kept), len(entries))
+            logger.warning("Passed over %d of %d rows, with no label or NA.", len(entries) - len(kept), len(entries))
         self._add(assembly, kept)._columns = {"column": columns[0], "label": labels[0]}
         return self
 

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, get_args
 from unicodedata import normalize
 
 import numpy as np
@@ -15,7 +15,8 @@ from torch import Tensor
 
 from mcl.errors import UserError, listed
 from mcl_tasks.inputs.tables.dates import DateOrder, days, distinct, names_a_month, share_of_dates
-from mcl_tasks.inputs.tables.numbers import UNIT, DecimalMark, number
+from mcl_tasks.inputs.tables.formulas import UNCOMPUTED, check_computed
+from mcl_tasks.inputs.tables.numbers import UNIT, DecimalMark, Exact, number
 from mcl_tasks.inputs.tables.reading import NO_CATEGORY, NO_NUMBER, Sheet
 
 MOST_CATEGORIES = 100
@@ -66,7 +67,7 @@ def _cite(sheet: Sheet, name: str, text: str) -> str:
 def _short(name: str) -> str:
     """Programs write 7 as 7.0 or as 7.00E+00, and a day as its midnight."""
     plain = normalize("NFKC", name)
-    if re.fullmatch(r"-?\d+([.,]00?)?", plain):
+    if re.fullmatch(r"-?\d+([.,](00?|0{4,}))?", plain):
         return re.split("[.,]", plain)[0]
     if re.fullmatch(r"-?\d(\.\d+)?[eE]\+0?\d", plain) and float(plain).is_integer():
         return str(int(float(plain)))
@@ -77,6 +78,8 @@ def labels(sheet: Sheet, name: str, known: Collection[str] = ()) -> list[str]:
     """A column of names, each in one spelling: that in `known`, or else the shortest. A stray full stop is dropped."""
     texts = set(sheet.columns[name])
     spellings = {_short(text): text for text in known} | {text: text for text in known}
+    padded = {text.rstrip("0"): text for text in known if re.fullmatch(r"-?\d+\.\d+0", text)}
+    spellings |= {text: padded[text] for text in texts - spellings.keys() if isinstance(text, Exact) and text in padded}
     present = texts | spellings.keys()
     for text in texts - spellings.keys():
         short = _short(text[:-1] if text[1:].endswith(".") and text[:-1] in present else text)
@@ -88,7 +91,8 @@ def _looks_measured(counts: Counter[str], words: list[str]) -> bool:
     """Whether a column with these words holds quantities or dates all the same, and not names."""
     numbers = counts.keys() - words
     marks_among_numbers = len(numbers) >= len(words) or any(re.search(r"\d[.,]\d", text) for text in numbers)
-    led_by_digits = sum(count for text, count in counts.items() if re.match(r"\W*\d|[\w.]+ \d+,? \d{4}", text))
+    quantity = re.compile(r"\W*\d|[\w.]+ \d+,? \d{4}|[A-Z]{1,3}\$ ?\d|[A-Z]{3} \d+[.,]\d")
+    led_by_digits = sum(count for text, count in counts.items() if quantity.match(text))
     partial_dates = any(map(names_a_month, words)) and all(re.search(r"\d", text) for text in words)
     return marks_among_numbers or partial_dates or 2 * led_by_digits > counts.total()
 
@@ -144,6 +148,10 @@ def _check_one_unit(sheet: Sheet, name: str) -> None:
 def _values(
     sheet: Sheet, columns: list[Column], decimal: DecimalMark | None, dates: DateOrder | None
 ) -> dict[str, NDArray[np.float64]]:
+    if decimal not in (None, *get_args(DecimalMark)) or dates not in (None, *get_args(DateOrder)):
+        raise UserError(
+            f"decimal may be '.' or ',', and dates dmy, mdy or ymd, but they are {decimal!r} and {dates!r}."
+        )
     numbers = sheet.numbers([each.name for each in columns if not (each.categories or each.date)], decimal)
     for name in numbers:
         _check_one_unit(sheet, name)
@@ -185,20 +193,19 @@ def complete(sheet: Sheet, names: list[str], categorical: Collection[str]) -> ND
     gaps = {name: NO_CATEGORY if name in categorical else NO_NUMBER for name in names}
     filled = np.array([[_key(text) not in gaps[name] for text in sheet.columns[name]] for name in names])
     emptiest = filled.mean(1).argmin()
-    # Programs that write workbooks often leave formulas uncomputed, and such a cell reads as an empty one.
-    hint = " If it holds formulas, they have no stored values: open the file in a spreadsheet and save it."
     if not filled[emptiest].any():
-        raise UserError(
-            f"{sheet.path}: column '{names[emptiest]}' has no values.{hint if sheet.workbook else ' Fill it in.'}"
-        )
+        remedy = f"If it holds formulas, {UNCOMPUTED}" if sheet.workbook else "Fill it in."
+        raise UserError(f"{sheet.path}: column '{names[emptiest]}' has no values. {remedy}")
     if sheet.workbook and filled[emptiest].mean() <= 0.5:
-        logger.warning(f"{sheet.path}: column '{names[emptiest]}' is mostly empty.{hint}")
+        logger.warning(f"{sheet.path}: column '{names[emptiest]}' is mostly empty. If it holds formulas, {UNCOMPUTED}")
     return np.asarray(filled.all(0))
 
 
 def encode(sheet: Sheet, columns: list[Column], decimal: DecimalMark | None, dates: DateOrder | None = None) -> Tensor:
     """[rows, total width], with NaN where a cell is missing."""
     values = _values(sheet, columns, decimal, dates)
+    if sheet.workbook:
+        check_computed(sheet.path, [name for name, column in values.items() if (column == 0).any()])
     parts = [
         _one_hot(sheet, column.name, column.categories)
         if column.categories

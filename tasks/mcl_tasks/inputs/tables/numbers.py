@@ -11,7 +11,7 @@ _PLAIN = {mark: str.maketrans(f"{mark}{group}\u2019\u2013\uff0e\uff0d", ".,'-.-"
 
 
 class Exact(str):
-    """A cell that was a fraction at its source, so that no decimal mark is in question."""
+    """A cell that was no text at its source, so that no decimal mark is in question."""
 
 
 def number(text: str, mark: str) -> float | None:

@@ -25,8 +25,8 @@ Rows = Iterator[tuple[int, list[str] | None]]
 MOST_ROWS, MOST_COLUMNS, MOST_MB, HEADER_WITHIN = 1_000_000, 100_000, 500, 50
 ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 SEPARATORS = tuple("\x1f,;\t| ")  # The first stands for none, so that a lone column's cells may hold the others.
-NO_CATEGORY = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "#div/0!", "#value!", "#ref!", "#num!"})
-NO_NUMBER = NO_CATEGORY | {"-", "--", "\u2013", "\u2014", ".", "?", "none", "nat", "n.a.", "#name?", "\\n"}
+NO_CATEGORY = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "#div/0!", "#value!", "#ref!", "#num!", "#name?"}
+NO_NUMBER = NO_CATEGORY | {"-", "--", "\u2013", "\u2014", ".", "?", "none", "nat", "n.a.", "#null!", "\\n"}
 
 logger = logging.getLogger(__name__)
 csv.field_size_limit(MOST_MB << 20)
@@ -35,7 +35,7 @@ csv.field_size_limit(MOST_MB << 20)
 def _text(cell: Any) -> str:
     if isinstance(cell, float | np.floating) and np.isfinite(cell):
         return str(int(cell)) if float(cell).is_integer() else Exact(cell)
-    return "" if pd.isna(cell) is True else str(cell).strip()
+    return str(cell).strip() if isinstance(cell, str) else "" if pd.isna(cell) is True else Exact(f"{cell}")
 
 
 def _tidy(text: str) -> str:
@@ -71,8 +71,8 @@ class Sheet:
             raise UserError(f"{self.path} has a header but no rows. Add some.")
         if next(rows, None):
             raise UserError(f"{self.path} is over the limit of {MOST_ROWS:,} rows. Keep a sample of them.")
-        numbered = [row[0] for row in islice(kept.values(), 3) if row and any(row[len(header) :])] == ["1", "2", "3"]
-        header = _named(["", *header] if numbered else header, wanted)  # R gives its row numbers no heading.
+        numbered = all(row and any(row[len(header) :]) and row[0] == str(n) for n, row in enumerate(kept.values(), 1))
+        header = _named(["", *header] if numbered and len(kept) > 2 else header, wanted)  # R's numbers have no heading.
         if twice := [name for name in wanted if header.count(name) > 1]:
             raise UserError(f"{self.path} has {header.count(twice[0])} columns named '{twice[0]}'. Rename all but one.")
         self.lines, self.faults = list(kept), dict[int, str]()
@@ -95,7 +95,7 @@ class Sheet:
             for row in (row for _, row in islice(rows, HEADER_WITHIN) if row):
                 check_size(f"The number of columns in {self.path}", len(row), MOST_COLUMNS, "Keep only those needed.")
                 if (shown := {*_named(row, wanted)} & {*wanted}) >= {*names} and (reading != " " or len(shown) > 1):
-                    return reading, row, rows
+                    return reading, row[1:] if (reading, row[0]) == (" ", "#") else row, rows  # numpy's comment sign.
                 widest = max(widest, [cell for cell in row if cell and reading != " "], key=len)
         hint = " A hidden sheet is read only with --sheet." if self.workbook else ""
         raise UserError(f"{self.path} has no header with {listed(names)}. Found: {listed(widest) or 'nothing'}.{hint}")
@@ -134,11 +134,10 @@ def _file(path: Path, sheet: str | None) -> dict[str, Rows]:
         try:
             book = load_workbook(io.BytesIO(content))
             visible = [each.name for each in book.sheets_metadata if each.visible == SheetVisibleEnum.Visible]
-            pages = [book.get_sheet_by_name(name, load_merged_cells=False) for name in ([sheet] if sheet else visible)]
+            tabs = [book.get_sheet_by_name(name, load_merged_cells=False) for name in ([sheet] if sheet else visible)]
         except CalamineError as error:
             raise UserError(f"{path} cannot be read: {error!r}. Check any --sheet, or save the file again.") from None
-        grids = {f"'{page.name}'": page.iter_rows() for page in pages if page.height}
-        return {name: enumerate(([*map(_text, row)] for row in grid), 1) for name, grid in grids.items()}
+        return {repr(tab.name): enumerate(([*map(_text, r)] for r in tab.iter_rows()), 1) for tab in tabs if tab.height}
     # A table holds too little prose to judge by, so nothing is sampled, and the first encoding that fits is taken.
     match = from_bytes(content, steps=1, chunk_size=0, cp_isolation=ENCODINGS, preemptive_behaviour=False)[0]
     if not match.encoding.startswith("utf"):
@@ -165,7 +164,8 @@ def _frame(frame: Any, wanted: Names) -> Rows:
         frame = frame.to_dict() if hasattr(frame, "to_dict") else pd.DataFrame(frame)
     if isinstance(frame, pd.DataFrame) and set(frame.index.names) - {None, *frame.columns}:
         frame = frame.reset_index(allow_duplicates=True)
-    columns = [[*map(_text, [key, *getattr(each, "array", each)])] for key, each in frame.items() if np.iterable(each)]
+    given = [(key, pd.Series(it) if isinstance(it, dict) or np.isscalar(it) else it) for key, it in frame.items()]
+    columns = [[*map(_text, [key, *getattr(each, "array", each)])] for key, each in given if np.iterable(each)]
     header = _named([column[0] for column in columns], wanted)
     if len(lengths := {len(each) - 1 for name, each in zip(header, columns, strict=True) if name in wanted}) > 1:
         raise UserError(f"Expected columns of one length, but found lengths {sorted(lengths)}.")
