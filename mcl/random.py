@@ -66,17 +66,19 @@ class TaskRandom:
         return torch.from_numpy(ranks).movedim(0, -1).contiguous()
 
     def each(self, draw: Callable[[np.random.Generator], T]) -> list[T]:
-        """For code that draws one task at a time. Python's and NumPy's global generators follow the task too."""
-        saved = random.getstate(), np.random.get_state()  # noqa: NPY002
+        """For code that draws one task at a time. Python's, NumPy's and torch's global generators follow the task."""
+        saved = random.getstate(), np.random.get_state(), torch.get_rng_state()  # noqa: NPY002
         tasks = []
         try:
             for seed in self._bits((), 62).tolist():
                 random.seed(seed)
                 np.random.seed(seed % 2**32)  # noqa: NPY002
+                torch.default_generator.manual_seed(seed)
                 tasks.append(draw(np.random.default_rng(seed)))
         finally:
             random.setstate(saved[0])
             np.random.set_state(saved[1])  # noqa: NPY002
+            torch.set_rng_state(saved[2])
         return tasks
 
 

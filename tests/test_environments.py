@@ -2,8 +2,10 @@
 
 import json
 import pickle
+from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
+from functools import partial, wraps
+from itertools import chain
 
 import gymnasium
 import numpy as np
@@ -42,7 +44,7 @@ def family(name, **settings):
     return Reinforcement(make, sample_task=[-1, 1], set_task="options", **SMALL | settings), make()
 
 
-@pytest.mark.parametrize("space", [space for pair in SPACES.values() for space in pair], ids=str)
+@pytest.mark.parametrize("space", [*chain(*SPACES.values()), spaces.Discrete(2, dtype=np.int32)], ids=str)
 def test_spaces_flatten_as_in_gymnasium_and_come_back_from_json(space):
     space.seed(0)
     values = [space.sample() for _ in range(3)]
@@ -145,7 +147,15 @@ class Altered(gymnasium.Wrapper):
 
 
 @pytest.mark.parametrize(
-    "form", [np.float32, lambda value: np.array([value]), torch.tensor, lambda value: [value]], ids=range(4)
+    "form",
+    [
+        np.float32,
+        lambda value: np.array([value]),
+        torch.tensor,
+        lambda value: torch.tensor(float(value), requires_grad=True),
+        lambda value: [value],
+    ],
+    ids=range(5),
 )
 def test_rewards_and_flags_come_in_many_forms(form):
     def scores(change):
@@ -202,6 +212,130 @@ def test_the_horizon_is_the_time_limit_and_no_early_ending():
     assert Reinforcement(partial(Counting, False), **SMALL).horizon == 30
     with pytest.raises(mcl.UserError, match=r"truncated after \d+ to \d+ steps.*'horizon'"):
         Reinforcement(partial(Counting, True))
+
+
+class Ending(Counting):
+    """`flags` gives terminated and truncated from the task and the step."""
+
+    def __init__(self, flags):
+        super().__init__(False)
+        self.flags = flags
+
+    def step(self, action):
+        seen, reward, _, _, info = super().step(action)
+        return seen, reward, *self.flags(self.sign, self.age), info
+
+
+def test_a_time_limit_may_raise_both_flags_but_no_episode_outlasts_it():
+    assert Reinforcement(partial(Ending, lambda sign, age: (age == 5, age == 5)), **SMALL).horizon == 5
+    with pytest.raises(mcl.UserError, match="truncated after 3 steps, and lasted up to 10"):
+        Reinforcement(partial(Ending, lambda sign, age: (age == 10, age == 3 and sign < 0)))
+
+
+@pytest.mark.parametrize("info", [{"success": None}, None, np.zeros(2)], ids=range(3))
+def test_an_info_that_reports_nothing_is_passed_over(info):
+    tasks = Reinforcement(partial(Altered, lambda *result: (*result[:4], info), []), horizon=8, **SMALL)
+    assert "success" not in mcl.evaluate(mcl.MCL(tasks.spec), tasks, 2).beside
+
+
+def test_a_reset_without_a_seed_and_a_missing_space_are_named():
+    class Old(worlds.Push):
+        def reset(self):
+            return self.see(), {}
+
+    with pytest.raises(mcl.UserError, match=r"reset\(\) must take seed"):
+        Reinforcement(lambda: TimeLimit(Old(), 8))
+    with pytest.raises(mcl.UserError, match="lacks an observation_space"):
+        Reinforcement(gymnasium.Env)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda seen, reward, *rest: (seen, np.stack([reward, reward], 1), *rest), r"'reward' has shape \(3, 2\)"),
+        (lambda seen, reward, *rest: (seen, reward.sum(), *rest), r"'reward' has shape \(\)"),
+        (lambda *result: result[:4], "returned 4 values"),
+    ],
+)
+def test_a_native_vector_is_held_to_the_contract_too(change, message):
+    running = Reinforcement(**SMALL).family.start([np.zeros(2)] * 3, [0, 1, 2], 5)
+    step = running.copies.step
+    running.copies.step = wraps(step)(lambda moves: change(*step(moves)))
+    with pytest.raises(mcl.UserError, match=message):
+        running.step(np.zeros((3, 2), np.float32), np.ones(3, bool))
+
+
+def test_actions_whose_one_bound_rules_out_zero_draw_a_remark(caplog):
+    for low, remark in ((0, False), (5, True)):
+        make = partial(worlds.anything, PLAIN, spaces.Box(low, np.inf, (1,)))
+        Reinforcement(make, sample_task=[-1, 1], set_task="options", **SMALL)
+        assert ("Give both bounds" in caplog.text) == remark
+
+
+@pytest.mark.parametrize(
+    ("other", "fits"),
+    [
+        ([("a", PLAIN), ("b", PLAIN), ("n", spaces.Discrete(3))], True),
+        ([("x", spaces.Box(-9, 9, (2,))), ("y", PLAIN), ("n", spaces.Discrete(3))], True),
+        ([("b", PLAIN), ("a", PLAIN), ("n", spaces.Discrete(3))], False),
+        ([("a", PLAIN), ("b", PLAIN), ("n", spaces.Discrete(3, start=-1))], False),
+    ],
+)
+def test_a_learner_meets_only_observations_that_mean_the_same(other, fits):
+    def tasks(parts):
+        make = partial(worlds.anything, spaces.Dict(parts), spaces.Discrete(2))
+        return Reinforcement(make, sample_task=[-1, 1], set_task="options", **SMALL)
+
+    learner = mcl.MCL(tasks([("a", PLAIN), ("b", PLAIN), ("n", spaces.Discrete(3))]).spec)
+    with nullcontext() if fits else pytest.raises(mcl.UserError, match="was built for observations"):
+        assert mcl.evaluate(learner, tasks(other), 2).episodes == 2
+
+
+def test_only_scores_on_the_same_tasks_in_the_same_environment_are_paired():
+    learner = mcl.MCL(Reinforcement(worlds.make, **SMALL).spec)
+
+    def score(make=worlds.make, **settings):
+        return mcl.evaluate(learner, Reinforcement(make, **SMALL | settings), 4)
+
+    def as_tensor(_):
+        return torch.randn(())
+
+    assert (score() - score(partial(worlds.make, "box"))).mean == 0
+    assert (score(sample_task=as_tensor) - score(sample_task=as_tensor)).mean == 0
+    for one, other in (
+        (score(), score(lambda: TransformReward(worlds.make(), lambda reward: reward + 1))),
+        (score(), score(set_task=lambda env, sign: env.unwrapped.set_task(2 * sign))),
+        (score(sample_task=[-1, 1] * 4 + [1]), score(sample_task=[-1, 1] * 4 + [2])),
+    ):
+        with pytest.raises(mcl.UserError, match="cannot be paired"):
+            one - other
+
+
+def test_an_environment_that_does_not_repeat_can_still_be_paired():
+    noise = np.random.default_rng(0)
+    tasks = Reinforcement(lambda: TransformReward(worlds.make(), lambda reward: reward + noise.normal()), **SMALL)
+    one, other = (mcl.evaluate(mcl.MCL(tasks.spec), tasks, 2) for _ in range(2))
+    assert (one - other).mean == pytest.approx(one.mean - other.mean, abs=1e-5)
+
+
+def test_recorded_rollouts_are_read_as_meant_or_refused():
+    tasks = Reinforcement(worlds.make, **SMALL)
+    learner, rng = mcl.MCL(tasks.spec), np.random.default_rng(0)
+    rollout = {"observations": rng.normal(size=(4, 1, 2)), "actions": rng.uniform(2, 6, 3), "rewards": [1, 0, 2]}
+
+    def advantages(terminated):
+        return Policy(learner, tasks, [rollout | {"terminated": terminated}])._support.advantage.tolist()
+
+    assert advantages([False] * 3) == advantages(np.zeros(3, bool)) == advantages(False) == advantages(None)
+    assert advantages([False, False, True]) == advantages(True) != advantages(False)
+    with pytest.raises(mcl.UserError, match=r"actions of shape \(3, 2\)"):
+        Policy(learner, tasks, [rollout | {"actions": np.ones((3, 2))}])
+    with pytest.raises(mcl.UserError, match="each a dict"):
+        Policy(learner, tasks, rollout)
+    with pytest.raises(mcl.UserError, match="this environment takes Box"):
+        Policy.collect(learner, tasks, worlds.anything(worlds.OBSERVATIONS["box"], spaces.Box(50, 100, (1,))))
+    with pytest.raises(mcl.UserError, match="finite bounds"):
+        Policy(learner, tasks, [rollout]).to_ppo(worlds.anything(PLAIN, spaces.Box(-np.inf, np.inf, (1,))))
 
 
 def test_the_checker_points_to_the_online_mode_only_where_random_rollouts_tell_little(caplog):

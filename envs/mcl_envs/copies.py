@@ -12,7 +12,7 @@ import numpy as np
 from gymnasium.spaces import Box, flatdim
 from numpy.typing import NDArray
 
-from mcl_envs.spaces import ContractError, rows
+from mcl_envs.spaces import ContractError, as_array, rows
 
 Env = gymnasium.Env[Any, Any]
 Setter = Callable[[Any, Any], object] | Literal["options"]
@@ -44,7 +44,7 @@ def method_of(env: Env, name: str) -> Any:
 def number(name: str, value: Any) -> float:
     """A reward or a flag, which may come as any kind of number, or as an array or tensor of one."""
     try:
-        return float(value if isinstance(value, float | int | np.generic) else np.asarray(value).item())
+        return float(value if isinstance(value, float | int | np.generic) else as_array(value).item())
     except (TypeError, ValueError):
         raise ContractError(f"the {name} is {value!r:.80}, and not one number") from None
 
@@ -53,16 +53,21 @@ def flag(name: str, value: Any) -> bool:
     return value is not None and bool(number(f"flag '{name}'", value))
 
 
-def _results(call: Callable[..., Any], names: Sequence[str], *arguments: Any, **options: Any) -> Sequence[Any]:
+def results(call: Callable[..., Any], names: Sequence[str], *arguments: Any, **options: Any) -> Sequence[Any]:
     """What `reset` or `step` returns, which must be one value for each name."""
     expected = f"{call.__name__}() must return ({', '.join(names)})"
     try:
         result = call(*arguments, **options)
+    except ContractError:
+        raise
     except (TypeError, ValueError) as error:
         # One of Gymnasium's wrappers may be the first to unpack the result.
         *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-        if "unpack" in str(error) and frame.f_globals["__name__"].startswith("gymnasium."):
+        caller = frame.f_globals["__name__"].startswith(("gymnasium.", __name__))
+        if caller and "unpack" in str(error):
             raise ContractError(f"{expected}, and did not: {error}") from None
+        if caller and "unexpected keyword" in str(error):
+            raise ContractError(f"reset() must take seed and options, but {error}") from None
         raise
     if not isinstance(result, tuple | list) or len(result) != len(names):
         found = f"{len(result)} values" if isinstance(result, tuple | list) else type(result).__name__
@@ -106,19 +111,20 @@ class Copy(gymnasium.Env[Any, Any]):
             return self._blank, {}
         self._episodes_left, self._steps_left = self._episodes_left - 1, self.assignment.horizon
         given = {"options": dict(self._options)} if self.set_task == "options" else {}
-        return self._flat(_results(self.env.reset, ("observation", "info"), seed=seed, **given)[0]), {}
+        return self._flat(results(self.env.reset, ("observation", "info"), seed=seed, **given)[0]), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if not self._steps_left:
             return self._blank, 0.0, False, False, {}
         self._steps_left -= 1
-        observation, reward, terminated, truncated, info = _results(self.env.step, STEP, action)
+        observation, reward, terminated, truncated, info = results(self.env.step, STEP, action)
+        info = info if isinstance(info, (dict, Mapping)) else {}
         return (
             self._flat(observation),
             number("reward", reward),
             flag("terminated", terminated),
             flag("truncated", truncated) or not self._steps_left,
-            {key: number(f"info '{key}'", info[key]) for key in self.info_keys if info and key in info},
+            {key: number(f"info '{key}'", info[key]) for key in self.info_keys if info.get(key) is not None},
         )
 
     def close(self) -> None:

@@ -49,6 +49,11 @@ def one_hot(space: Space[Any], values: NDArray[Any]) -> NDArray[np.float32]:
     return codes
 
 
+def as_array(values: Any) -> NDArray[Any]:
+    """A tensor may be on any device, of any type, and part of a graph."""
+    return np.asarray(values.detach().cpu().double() if hasattr(values, "detach") else values)
+
+
 def rows(space: Space[Any], values: Any, count: int = 1) -> NDArray[np.float32]:
     """One observation, or a batch of `count` as a vector environment gives them -> [count, size]."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
@@ -59,7 +64,7 @@ def rows(space: Space[Any], values: Any, count: int = 1) -> NDArray[np.float32]:
         return np.concatenate([rows(part, value, count) for part, value in pairs], 1)
     coded = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
     try:
-        numbers: NDArray[Any] = np.asarray(values).astype(np.float64 if coded else np.float32)
+        numbers: NDArray[Any] = as_array(values).astype(np.float64 if coded else np.float32)
     except (TypeError, ValueError):
         raise ContractError(f"the observation {values!r:.80} is not an array of numbers") from None
     if numbers.size != count * prod(space.shape or ()):

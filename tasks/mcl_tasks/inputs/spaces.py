@@ -72,7 +72,7 @@ def from_json(about: dict[str, Any]) -> Space[Any]:
         case "MultiBinary":
             return spaces.MultiBinary(about["n"])
         case "Discrete":
-            return spaces.Discrete(about["n"], start=about["start"])
+            return spaces.Discrete(about["n"], start=about["start"], dtype=about["dtype"])
     return spaces.MultiDiscrete(about["n"], about["dtype"], start=about["start"])
 
 

@@ -28,6 +28,7 @@ class Gaussian:
         bounded = (space.low > -huge) & (space.high < huge) & (space.low < space.high)
         low, high = np.where(bounded, space.low, -1), np.where(bounded, space.high, 1)
         self.centre, self.radius = (high + low) / 2, (high - low) / 2
+        self.off_centre = bool((~bounded & (space.low < space.high) & ((space.low > 0) | (space.high < 0))).any())
 
     def split(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         return outputs[..., : self.size], outputs[..., self.size :].clamp(-5, 2)

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from mcl import TaskRandom, UserError
+from mcl.errors import listed
 from mcl_envs.copies import Assignment, Copy, method_of
 from mcl_tasks.inputs.spaces import blaming, check_observations
-from mcl_tasks.reinforcement.actions import actions_of
+from mcl_tasks.reinforcement.actions import Gaussian, actions_of
 from mcl_tasks.reinforcement.family import Family, identity_of
 from mcl_tasks.reinforcement.running import check_finite
 
@@ -31,14 +32,16 @@ class Trace:
 
     digest: bytes
     length: int
+    terminated: bool = field(compare=False)
     truncated: bool = field(compare=False)
-    rewards: set[float] = field(compare=False)
+    rewards: list[float] = field(compare=False)
 
 
 def check(family: Family, horizon: int | None, *, sparse: bool, online: bool) -> int:
     """Try a few tasks with the same random actions, and return the time limit."""
     env = family.env
-    actions_of(env.action_space)
+    if isinstance(actions := actions_of(env.action_space), Gaussian) and actions.off_centre:
+        logger.warning("Actions with one bound start near 0, which %s rules out. Give both bounds.", env.action_space)
     check_observations(env.observation_space)
     tasks = family.draw(TaskRandom(range(TRIAL_TASKS), split="train"))
     if not (family.remade or family.set_task or method_of(env, "set_task")):
@@ -52,22 +55,36 @@ def check(family: Family, horizon: int | None, *, sparse: bool, online: bool) ->
     return horizon
 
 
+def fingerprint(family: Family, tasks: list[Any], horizon: int) -> str | None:
+    """A digest of what random actions earn in these tasks, or None if that does not repeat."""
+
+    def earned(_: np.random.Generator) -> str:
+        with closing(family.copy()) as copy, blaming():
+            return repr([f"{sum(_play(copy, task, horizon, 0).rewards):.4g}" for task in tasks])
+
+    first, second = (TaskRandom(range(1), split="test").each(earned)[0] for _ in range(2))
+    return sha256(first.encode()).hexdigest()[:12] if first == second else None
+
+
 def _time_limit(copy: Copy, tasks: list[Any]) -> int:
-    """The step at which the environment truncates by itself, if that is always the same."""
-    lengths = set()
+    """The step at which the environment truncates by itself, if that is always the same and no episode outlasts it."""
+    traces = []
     for seed, task in enumerate(tasks):
-        trace = _play(copy, task, LONGEST_EPISODE, seed)
-        if trace.length == LONGEST_EPISODE:
+        traces.append(_play(copy, task, LONGEST_EPISODE, seed))
+        if traces[-1].length == LONGEST_EPISODE:
             break
-        if trace.truncated:
-            lengths.add(trace.length)
-    if len(lengths) != 1 or trace.length == LONGEST_EPISODE:
-        seen = f"truncated after {min(lengths)} to {max(lengths)} steps" if len(lengths) > 1 else "not truncated"
+    # Some environments raise both flags at an early ending, so such endings count only if there are no others.
+    only_both = all(trace.truncated and trace.terminated for trace in traces)
+    lengths = {trace.length for trace in traces if trace.truncated and (only_both or not trace.terminated)}
+    longest = max(trace.length for trace in traces)
+    if lengths != {longest} or longest == LONGEST_EPISODE:
+        spread = f"{min(lengths)} to {max(lengths)}" if len(lengths) > 1 else listed(lengths)
+        seen = f"truncated after {spread} steps, and lasted up to {longest}" if lengths else "not truncated"
         raise UserError(
             f"The environment has no time limit that can be told: episodes of random actions were {seen}. "
             "Wrap it in gymnasium.wrappers.TimeLimit, or set 'horizon'."
         )
-    return lengths.pop()
+    return longest
 
 
 def _compare(copy: Copy, tasks: list[Any], horizon: int, *, sparse: bool, online: bool) -> None:
@@ -94,7 +111,7 @@ def _search(copy: Copy, tasks: list[Any], horizon: int, *, online: bool) -> None
         traces = [_play(copy, task, horizon, seed, hold=2 ** (seed % 5)) for task in tasks]
         if any(trace != traces[0] for trace in traces):
             return
-        rewards |= traces[0].rewards
+        rewards.update(traces[0].rewards)
     if online and len(rewards) == 1:
         logger.warning("Random actions never changed the reward, so training may find nothing to learn from.")
         return
@@ -109,14 +126,14 @@ def _play(copy: Copy, task: Any, steps: int, seed: int, hold: int = 1) -> Trace:
     copy.assignment = Assignment(task, steps)
     observation, _ = copy.reset(seed=seed)
     check_finite("observation", observation, f"after a reset to task {task!r:.80}")
-    actions, digest, rewards = actions_of(copy.action_space), sha256(observation.tobytes()), set()
+    actions, digest, rewards = actions_of(copy.action_space), sha256(observation.tobytes()), []
     moves = actions.to_env(actions.noise(TaskRandom(range(1), split="train", seed=seed), steps // hold + 1)[0])
     for step in range(steps):
         observation, reward, terminated, truncated, _ = copy.step(moves[step // hold])
         for name, value in (("reward", reward), ("observation", observation)):
             check_finite(name, value, f"at step {step + 1} of task {task!r:.80}")
         digest.update(np.append(observation, reward).tobytes())
-        rewards.add(reward)
+        rewards.append(reward)
         if terminated or truncated:
             break
-    return Trace(digest.digest(), step + 1, truncated and not terminated, rewards)
+    return Trace(digest.digest(), step + 1, terminated, truncated, rewards)

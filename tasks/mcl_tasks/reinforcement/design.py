@@ -5,13 +5,14 @@ from dataclasses import asdict, dataclass
 from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import flatdim
 from torch import Tensor, nn
 
 from mcl import MLP, Encoder, Learner, Spec, UserError
 from mcl.online import TrialSpec, lively
-from mcl_envs.spaces import leaves
+from mcl_envs.spaces import leaves, parts
 from mcl_tasks.inputs.spaces import as_json, from_json
 from mcl_tasks.reinforcement.actions import Actions, actions_of
 from mcl_tasks.reinforcement.encoder import Extracted
@@ -63,8 +64,7 @@ class Design:
 
     def check_fits(self, observation_space: Space[Any], action_space: Space[Any]) -> None:
         """Observations' bounds are never read, so they may differ."""
-        sizes = [[flatdim(leaf) for leaf in leaves(each)] for each in (self.observation_space, observation_space)]
-        if sizes[0] != sizes[1] or self.action_space != action_space:
+        if not _read_alike(self.observation_space, observation_space) or self.action_space != action_space:
             raise UserError(
                 f"The learner was built for observations {self.observation_space} and actions {self.action_space}, "
                 f"but this environment has {observation_space} and {action_space}. Train a learner for it."
@@ -113,6 +113,21 @@ class Design:
     @cached_property
     def _seen(self) -> int:
         return sight_of(self.observation_space, self.extractor)[1]
+
+
+def _read_alike(one: Space[Any], other: Space[Any]) -> bool:
+    """Whether each flattened number means the same. Parts may be renamed, but not swapped."""
+    ours, theirs = parts(one), parts(other)
+    if any(key != their_key and key in theirs for key, their_key in zip(ours, theirs, strict=False)):
+        return False
+    if ours and len(ours) == len(theirs):
+        return all(map(_read_alike, ours.values(), theirs.values()))
+    return _columns(one) == _columns(other)
+
+
+def _columns(space: Space[Any]) -> list[tuple[int, list[int]]]:
+    """Each leaf's flat size, and where its choices start."""
+    return [(flatdim(leaf), np.ravel(getattr(leaf, "start", 0)).tolist()) for leaf in leaves(space)]
 
 
 def design_of(learner: Learner) -> Design:

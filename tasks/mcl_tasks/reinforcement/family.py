@@ -1,5 +1,6 @@
 """An environment and its tasks: how to make it, draw a task, set one, and run many copies."""
 
+import io
 import pickle
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from torch import Tensor
 
 from mcl import TaskRandom, UserError
 from mcl.errors import quoted
@@ -35,10 +37,17 @@ def _find(source: str) -> Callable[..., Any]:
     return partial(gymnasium.make, name, disable_env_checker=True)
 
 
+class _ByValue(pickle.Pickler):
+    def persistent_id(self, obj: Any) -> Any:
+        """A tensor's own pickle holds its address."""
+        return obj.tolist() if isinstance(obj, Tensor) else None
+
+
 def identity_of(task: Any) -> bytes:
     """Equal for equal tasks, whatever their type."""
     try:
-        return pickle.dumps(task)
+        _ByValue(file := io.BytesIO()).dump(task)
+        return file.getvalue()
     except (pickle.PicklingError, TypeError, AttributeError):
         return repr(task).encode()
 
@@ -74,6 +83,8 @@ class Family:
         env = make(self.factory, self._first_task) if self.remade else make(self.factory)
         if not isinstance(env, gymnasium.Env):
             raise UserError(f"Expected a gymnasium.Env from the factory, but it returned {type(env).__name__}.")
+        if not (hasattr(env, "observation_space") and hasattr(env, "action_space")):
+            raise UserError("The environment lacks an observation_space or an action_space. Set both in __init__.")
         return env
 
     @cached_property

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from mcl import MCL, Learner, TaskRandom, UserError, files
-from mcl_envs.copies import flag, number
+from mcl_envs.copies import STEP, flag, number, results
 from mcl_envs.spaces import parts
 from mcl_tasks.inputs.spaces import blaming, flattened
 from mcl_tasks.models import read_model
@@ -30,13 +30,14 @@ class Policy:
     """Adapts a copy of the learner to rollouts of one task, and then acts as Stable-Baselines3's models do.
 
     A rollout is a dict of "observations" (one more than its steps), "actions", "rewards" and, if it ended in a
-    terminal state, "terminated": True. The learner was trained on rollouts like those that `collect` gathers.
+    terminal state, "terminated": True (or a flag per step). The learner was trained on rollouts like those that
+    `collect` gathers.
     """
 
     def __init__(self, learner: Learner, tasks: Reinforcement, rollouts: Sequence[Mapping[str, Any]]) -> None:
         design, training = _adapting_once(learner), tasks.training
-        if not rollouts:
-            raise UserError("A policy needs at least one rollout to adapt to.")
+        if not (rollouts and all(isinstance(each, Mapping) for each in rollouts)):
+            raise UserError("A policy needs a list of at least one rollout, each a dict, to adapt to.")
         with blaming("A rollout is not of this environment"):
             played = Rollouts.join([_rollout(design, each, index) for index, each in enumerate(rollouts)])
         priority = torch.ones_like(played.rewards)
@@ -71,8 +72,11 @@ class Policy:
             while not (terminated or truncated or len(moves) == tasks.player.horizon):
                 outputs = explorer.prior(design.scale.observations(flattened(design.observation_space, seen[-1])[None]))
                 action = actions.sample(actions.exploring(outputs), actions.noise(rng, 1))
-                observation, reward, ended, cut, _ = env.step(actions.to_env(action)[0])
+                move, space = actions.to_env(action)[0], getattr(env, "action_space", design.action_space)
+                if space != design.action_space and move.astype(space.dtype) not in space:
+                    raise UserError(f"The learner acts in {design.action_space}, but this environment takes {space}.")
                 with blaming():
+                    observation, reward, ended, cut, _ = results(env.step, STEP, move)
                     terminated, truncated = flag("terminated", ended), flag("truncated", cut)
                     rewards.append(number("reward", reward))
                 seen.append(deepcopy(observation))
@@ -138,6 +142,10 @@ def _rollout(design: Design, rollout: Mapping[str, Any], index: int) -> Rollouts
     observations, moves, rewards = (rollout.get(name, ()) for name in ("observations", "actions", "rewards"))
     space, steps = design.observation_space, len(rewards)
     count = (_batch_size(space, observations) or 0) if isinstance(observations, Mapping) else len(observations)
+    if len(moves) and np.size(moves) != len(moves) * np.prod(design.action_space.shape or ()):
+        raise UserError(
+            f"Rollout {index} has actions of shape {np.shape(moves)}, which do not fit {design.action_space}."
+        )
     if not (steps and count == steps + 1 and len(moves) == steps):
         raise UserError(
             f"Rollout {index} has {count} observations, {len(moves)} actions and {steps} rewards. "
@@ -154,7 +162,7 @@ def _rollout(design: Design, rollout: Mapping[str, Any], index: int) -> Rollouts
         torch.zeros(1, 1, steps, design.actions.outputs),
         torch.tensor([[[number("reward", each) for each in rewards]]]),
         torch.tensor([[steps]]),
-        torch.tensor([[bool(rollout.get("terminated"))]]),
+        torch.tensor([[bool(np.asarray(rollout.get("terminated")).any())]]),
         torch.full((1, 1, 1), torch.nan),
     )
     if not (played.actions.isfinite().all() and played.rewards.isfinite().all()):

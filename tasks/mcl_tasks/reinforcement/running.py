@@ -8,7 +8,8 @@ from gymnasium.vector import VectorEnv
 from numpy.typing import NDArray
 
 from mcl import UserError
-from mcl_envs.spaces import ContractError, rows
+from mcl_envs.copies import STEP, results
+from mcl_envs.spaces import ContractError, as_array, rows
 from mcl_tasks.inputs.spaces import blaming
 
 Vector = VectorEnv[Any, Any, Any]
@@ -41,13 +42,15 @@ class Running:
         if copies.num_envs > used:
             moves = np.resize(moves, (copies.num_envs, *moves.shape[1:]))
         try:
-            observations, rewards, terminated, truncated, info = copies.step(moves)
+            observations, rewards, terminated, truncated, info = results(copies.step, STEP, moves)
             self.observations = self._flat(observations)
+            rewards = self._one_each("reward", rewards)
+            terminated, truncated = self._one_each("terminated", terminated), self._one_each("truncated", truncated)
         except ContractError:
             with blaming():
                 raise
         self.steps += 1
-        rewards = np.where(playing, np.ravel(rewards)[:used], 0)
+        rewards = np.where(playing, rewards, 0)
         # After an action that is not finite, the fault is training's, and the engine reports it.
         if not np.abs(self.observations).max() + np.abs(rewards).max() < LARGEST and np.isfinite(moves).all():
             check_finite("observation", self.observations, f"at step {self.steps}")
@@ -57,7 +60,12 @@ class Running:
                 given = playing & info.get(f"_{key}", playing)[:used]
                 values = info[key][:used] if index else np.fmax(info[key][:used], self.info[:, 0])
                 self.info[given, index] = values[given]
-        return rewards, *(np.logical_and(np.ravel(flags)[:used], playing) for flags in (terminated, truncated))  # type: ignore[return-value]
+        return rewards, np.logical_and(terminated, playing), np.logical_and(truncated, playing)
+
+    def _one_each(self, name: str, values: Any) -> Array:
+        if (array := as_array(values)).size != self.copies.num_envs:
+            raise ContractError(f"'{name}' has shape {array.shape} for {self.copies.num_envs} copies, and not one each")
+        return array.ravel()[: self.used]
 
     def _flat(self, observations: Any) -> Array:
         return rows(self.copies.single_observation_space, observations, self.copies.num_envs)[: self.used]

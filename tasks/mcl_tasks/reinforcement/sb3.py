@@ -82,6 +82,8 @@ def as_ppo(
             "Stable-Baselines3 takes no Tuple, no nested Dict and no discrete space with several axes. "
             "Flatten that space with a wrapper before training."
         )
+    if isinstance(moves := getattr(env, "action_space", None), spaces.Box) and not moves.is_bounded():
+        raise UserError("Stable-Baselines3 needs finite bounds on actions. Give the environment some, such as 1e10.")
     trained = {"encoder": encoder, "scaling": design.scale, "width": design.spec.width, "trained": space}
     layout = {
         "features_extractor_class": Features,

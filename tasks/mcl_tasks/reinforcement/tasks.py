@@ -23,7 +23,7 @@ from mcl.settings import OWN_OBJECT, Count, NonNegative, Positive, Width
 from mcl_envs.copies import Setter, method_of
 from mcl_tasks.reinforcement.actions import actions_of
 from mcl_tasks.reinforcement.batches import Batch
-from mcl_tasks.reinforcement.checker import check
+from mcl_tasks.reinforcement.checker import check, fingerprint
 from mcl_tasks.reinforcement.design import Design, design_of
 from mcl_tasks.reinforcement.family import Family, Pool, identity_of
 from mcl_tasks.reinforcement.online.acting import Actor
@@ -183,11 +183,16 @@ class Reinforcement(Tasks):
     def tested_on(self, split: Split) -> dict[str, Any]:
         settings = self.settings
         identity = {name: settings[name] for name in self.protocol if not (self.online and name == "query_rollouts")}
-        if self.sample_task is None and isinstance(self.env, str):
+        own_setter = callable(self.set_task)
+        if self.sample_task is None and isinstance(self.env, str) and not own_setter:
             return identity
-        # No setting tells what the user's own code draws, but its first tasks do.
-        drawn = b"".join(map(identity_of, self.family.draw(TaskRandom(range(8), split=split))))
-        return identity | {"drawn": sha256(drawn).hexdigest()[:12]}
+        # No setting tells what the user's own code draws, or what it makes of a task. Its first tasks do.
+        pool = self.family.pool(split)
+        tasks = self.family.draw(TaskRandom(range(8 if callable(pool) else len(pool)), split=split))
+        identity["drawn"] = sha256(b"".join(map(identity_of, tasks))).hexdigest()[:12]
+        if own_setter or not isinstance(self.env, str):
+            identity["earned"] = fingerprint(self.family, tasks[:4], self.player.horizon)
+        return identity
 
     def labels(self, learner: Learner) -> dict[str, str]:
         random = type(learner).prior is Learner.prior
