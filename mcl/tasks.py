@@ -110,7 +110,11 @@ class Tasks(Configurable, ABC):
                 "Build one from their spec."
             )
         known = {name: value for name, value in learner.spec.inputs.items() if name in setting_names(type(self))}
-        return self if all(getattr(self, name) == value for name, value in known.items()) else replace(self, **known)
+        seen = self if all(getattr(self, name) == value for name, value in known.items()) else replace(self, **known)
+        theirs, ours = learner.spec, seen.spec
+        if ours.kind == "values" and (theirs.outputs != ours.outputs or 0 != theirs.context != ours.context != 0):
+            raise UserError("This learner has other inputs or outputs than these tasks. Build one from their spec.")
+        return seen
 
     def prepared(self, learner: Learner, split: Split) -> "Tasks":
         """These tasks, ready for many episodes of this learner and split. A place for caches and checks."""

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import mcl
-from mcl_tasks import Regressor, Table, load, plan
+from mcl_tasks import Regressor, Sinusoid, Table, load, plan
 
 
 def write(text, name="table.csv"):
@@ -119,6 +119,22 @@ def test_a_learner_reads_another_table_by_its_own_columns():
     np.testing.assert_allclose(mcl.evaluate(learner, other, 12).values, expected, rtol=1e-5)
     with pytest.raises(mcl.UserError, match="built for the columns t, kind, y"):
         mcl.evaluate(learner, table(lines(), x=["t"]))
+
+
+def test_what_would_mislead_on_another_table_is_named(caplog):
+    text = lines().replace("$plain", "0").replace("raised", "1")
+    learner = mcl.AMCLRidge(table(text, fold=0).spec)
+    mcl.evaluate(learner, table(text, fold=0), 2)
+    assert not caplog.text
+    mcl.evaluate(learner, table(text, fold=1), 2)
+    assert "of these test series, so this score is too good" in caplog.text
+    mcl.evaluate(learner, table(text.replace(",t,", ",u,"), x=["u", "kind"]), 2)
+    assert "reads u as t" in caplog.text
+    with pytest.raises(mcl.UserError, match="for this learner is 't'"):
+        mcl.evaluate(learner, table(text, x=["kind", "t"], forecast=True))
+    for one, other in ((learner, Sinusoid()), (mcl.MCL(Sinusoid().spec), table(text, x=["t"]))):
+        with pytest.raises(mcl.UserError, match="other inputs or outputs"):
+            mcl.evaluate(one, other)
 
 
 def test_few_series_are_cross_validated_and_then_all_fitted(caplog):

@@ -180,7 +180,13 @@ class Table(Tasks):
 
     @cached_property
     def spec(self) -> Spec:
-        return spec_for(self.columns, self.least)
+        spec = spec_for(self.columns, self.least)
+        return replace(spec, inputs={**spec.inputs, "trained_on": (self._origin, self.series["train"])})
+
+    @property
+    def _origin(self) -> tuple[Path | None, set[str]]:
+        """The same for every fold of one table."""
+        return self.table, {name for names in self.series.values() for name in names}
 
     @property
     def recipe(self) -> Recipe:
@@ -217,6 +223,12 @@ class Table(Tasks):
                 f"The learner was built for the columns {listed([each.name for each in theirs])}, "
                 f"but this table has {listed(names)}. Give it the same inputs and target."
             )
+        if self.forecast and names[0] != self.x[0]:
+            raise UserError(
+                f"A forecast goes by the first input, which for this learner is '{names[0]}'. Put it first."
+            )
+        if renamed := [f"{name} as {each.name}" for name, each in zip(names, theirs, strict=True) if name != each.name]:
+            logger.warning(f"The learner has other names for its columns, so it reads {listed(renamed)}.")
         columns = [replace(each, name=name) for each, name in zip(theirs, names, strict=True)]
         categorical, least = [each.name for each in columns if each.categories], learner.spec.inputs["least"]
         return replace(self, x=names[:-1], categorical=categorical, columns=columns, least=least, digest="")
@@ -227,11 +239,14 @@ class Table(Tasks):
 
     def prepared(self, learner: Learner, split: Split) -> "Table":
         self.distinct(split)  # This reads the file, so that a fault in it shows before a run is created.
+        origin, trained = learner.spec.inputs.get("trained_on", (None, ()))
         if split == "test" and self.fold == "all":
             logger.warning(
                 "These series were all trained on, so this score is too good. "
                 "The cross-validated one is in the run's results, and 'mcl evaluate' repeats it."
             )
+        elif split == "test" and origin == self._origin and (seen := set(trained).intersection(self.names(split))):
+            logger.warning(f"The learner's fold trains on {len(seen)} of these test series, so this score is too good.")
         return self
 
     def sample(self, rng: TaskRandom) -> Given:
