@@ -99,6 +99,16 @@ def write_text(path: Path, text: str) -> None:
         temporary.write_text(text, encoding="utf-8")
 
 
+def write_page(path: Path, html: str) -> None:
+    """A page replaces no other kind of file, so that a slip in its name costs no model and no table."""
+    with writing(path):
+        if path.suffix.lower() not in (".html", ".htm") and path.is_file():
+            with path.open("rb") as file:
+                if file.read(9).lower() not in (b"", b"<!doctype"):
+                    raise UserError(f"{path} exists, and is no web page. Give the page a name that ends in .html.")
+    write_text(path, html)
+
+
 def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, indent=1) + "\n")
 

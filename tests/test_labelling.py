@@ -62,6 +62,24 @@ def test_a_table_that_fails_costs_no_photo_its_answer(inputs, model, cli):
     assert "absent." in outcome.err
 
 
+@pytest.mark.parametrize("odd", ["empty", "é" * 130 + ".png"], ids=["empty", "long"])
+def test_an_empty_folder_or_a_name_too_long_costs_no_photo_its_answer(odd, model, cli):
+    Path("empty").mkdir()
+    Path("sorted/ant").mkdir(parents=True)
+    Path("sorted/ant/0-0.png").symlink_to("gone")
+    Path("list.csv").write_text(f"path\n{odd}\n", encoding="utf-8")
+    for given in (odd, "list.csv"):
+        records = cli("predict model --json --sort-into sorted examples", given, ok=False).json
+        assert ["error" in each for each in records] == [False] * 14 + [True]
+
+
+def test_a_page_replaces_only_a_page(model, cli):
+    assert "is no web page" in cli("predict model examples --html model", ok=False).err
+    assert labels().total() == 14
+    for _ in range(2):
+        cli("predict model examples --html page")
+
+
 def test_cover_is_the_plain_greedy_rule():
     units = torch.nn.functional.normalize(torch.randn(40, 5, generator=torch.Generator().manual_seed(0)))
     likeness, chosen = units @ units.T, []

@@ -174,6 +174,34 @@ def test_odd_png_chunks_cost_no_picture(name, content, place):
     assert error(png[:place] + chunk + png[place:], PIXELS) == 0
 
 
+@pytest.mark.parametrize(
+    ("marker", "content"),
+    [(0xED, b"Photoshop 3.0\x008BIM\x04\x04"), (0xE2, b"ICC_PROFILE\0"), (0xEE, b"Adobe"), (0xE0, b"JFIF\0")],
+)
+def test_odd_jpeg_segments_cost_neither_the_picture_nor_its_turn(marker, content):
+    file, exif = io.BytesIO(), Image.Exif()
+    exif[0x112] = 3
+    PHOTO.rotate(180).save(file, "JPEG", quality=95, exif=exif)
+    segment = struct.pack(">BBH", 0xFF, marker, len(content) + 2) + content
+    assert error(file.getvalue()[:2] + segment + file.getvalue()[2:], PIXELS) < 5
+
+
+@pytest.mark.parametrize("planes", ["contig", "separate"])
+@pytest.mark.parametrize(("colours", "photometric"), [(PIXELS, "rgb"), (GREY[..., None], "minisblack")])
+@pytest.mark.parametrize(("kind", "scale", "opaque"), [("f4", 1, 1), ("f8", 1 / 255, 1), ("u2", 257, 65535)])
+def test_a_tiffs_further_band_is_opacity_only_if_it_says_so(kind, scale, opaque, colours, photometric, planes):
+    band = np.broadcast_to(np.arange(64)[:, None] < 32, (48, 64, 1))
+    values = np.dstack([colours * float(scale), band * opaque]).astype(kind)
+    for extra, expected in (("unspecified", colours), ("unassalpha", np.where(band, colours, 255))):
+        stored = np.moveaxis(values, -1, 0) if planes == "separate" else values
+        tifffile.imwrite("a.tif", stored, photometric=photometric, planarconfig=planes, extrasamples=[extra])
+        assert error("a.tif", expected) < 1
+
+
+def test_floats_may_pass_their_range_by_a_resizes_rounding():
+    assert np.asarray(read_image(torch.tensor([[1.0000002, 0.2, -1e-7]])))[0, :, 0].tolist() == [255, 51, 0]
+
+
 def test_reading_in_threads_leaves_the_warnings_alone():
     before = list(warnings.filters)
     with ThreadPoolExecutor(8) as pool:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from mcl import UserError
-from mcl.files import write_text
+from mcl.files import write_page
 from mcl.results import Results
 from mcl.runs import Run
 from mcl_tasks.experiments.prose import comparison, sentences
@@ -59,7 +59,7 @@ def write_report(runs: list[Run], out: Path) -> None:
         parts += plots or [_curves([run], [each])]
         tables = (_table(_rows(run.config[part], part)) for part in ("tasks", "learner", "recipe", "versions"))
         parts.append(f"<details><summary>All settings</summary>{''.join(tables)}</details>")
-    write_text(out, "\n".join(parts) + "\n</html>\n")
+    write_page(out, "\n".join(parts) + "\n</html>\n")
 
 
 def write_tensorboard(runs: list[Run], folder: Path) -> None:

@@ -80,7 +80,7 @@ def write_contact_sheet(
         classes="".join(f'<option value="{escape(str(label))}">' for label in classes),
         sections="\n".join(_sections(sections)) or "<p>There is nothing to look over.</p>",
     )
-    files.write_text(path, page.encode(errors="backslashreplace").decode())
+    files.write_page(path, page.encode(errors="backslashreplace").decode())
 
 
 def _sections(sections: dict[str, list[Card]]) -> Iterator[str]:

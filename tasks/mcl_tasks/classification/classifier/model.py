@@ -356,7 +356,7 @@ class Classifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # type: ign
 
     def _pile(self, source: Input, paths: Sequence[str | Path], column: str | None, sheet: str | None) -> list[Entry]:
         paths = [paths] if isinstance(paths, str | Path) else paths
-        return read_pile(source, map(Path, paths), self._headings("column", column, source.columns), sheet)
+        return read_pile(source, [*map(Path, paths)], self._headings("column", column, source.columns), sheet)
 
 
 def _unless_blank(result: Result | UserError) -> Result | None:

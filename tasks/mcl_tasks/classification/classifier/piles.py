@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, product
 from pathlib import Path
@@ -55,14 +55,15 @@ def readable(source: Input, entries: list[Entry], *, strict: bool = False) -> It
         raise UserError(f"None of these {source.kind} can be read.")
 
 
-def read_pile(source: Input, paths: Iterable[Path], columns: list[str], sheet: str | None) -> list[Entry]:
+def read_pile(source: Input, paths: Sequence[Path], columns: list[str], sheet: str | None) -> list[Entry]:
     """Files, folders and tables, in order."""
     entries: list[Entry] = []
     for path in paths:
         if (files := source.files(path)) is not None:
-            if not (found := [Entry(file, {"path": str(file)}) for file in files]):
-                raise UserError(f"{path} holds no {source.kind}. Check the path.")
-            entries += found
+            empty = UserError(f"{path} holds no {source.kind}. Check the path.")
+            entries += [Entry(file, {"path": str(file)}) for file in files] or [Entry(empty, {"path": str(path)})]
+            if entries[-1].item is empty and len(paths) == 1:
+                raise empty
             continue
         try:
             entries += read_table(source, path, columns, [], sheet)

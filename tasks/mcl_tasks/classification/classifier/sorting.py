@@ -40,7 +40,7 @@ def to_sort(entries: list[Entry], folder: Path) -> list[Entry]:
 def sorted_into(folder: Path, records: Iterable[Record]) -> Iterator[Record]:
     """Copy each record's file as it passes. A copy from an earlier run stays wherever the user has since moved it."""
     earlier, kept = defaultdict(list), 0
-    for path in folder.glob("*/*"):
+    for path in filter(Path.is_file, folder.glob("*/*")):
         earlier[_first_name(path)].append(path)
     for record in records:
         if "error" not in record:

@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 from PIL import Image, TiffImagePlugin
 
 CHANNELS = (1, 3, 4)
+ROUNDING = 0.01
+"""How far resizing may take a float past 0 or 1."""
 
 
 def of_array(array: NDArray[Any] | torch.Tensor) -> Image.Image:
@@ -22,9 +24,9 @@ def of_array(array: NDArray[Any] | torch.Tensor) -> Image.Image:
     if array.dtype.kind not in "buif":
         raise ValueError(f"its pixels are {array.dtype}, and not real numbers")
     # Other floats are mostly normalised for some network, which cannot be undone.
-    if array.dtype.kind == "f" and not 0 <= array.min() <= array.max() <= 1:
+    if array.dtype.kind == "f" and not -ROUNDING <= array.min() <= array.max() <= 1 + ROUNDING:
         raise ValueError(f"{array.dtype} pixels must lie in 0 to 1, but span {array.min():g} to {array.max():g}")
-    return shown(array)
+    return shown(array, (0, 1) if array.dtype.kind == "f" else None)
 
 
 def of_deep_grey(image: Image.Image) -> Image.Image | None:
@@ -50,6 +52,11 @@ def of_file(values: NDArray[Any], *, inverted: bool) -> Image.Image:
     measured = values.dtype.kind == "i" and values.itemsize <= 2
     image = shown(values, None if not measured else (values.min(), values.max()))
     return image.point(lambda level: 255 - level) if inverted else image
+
+
+def of_alpha(values: NDArray[Any]) -> Image.Image:
+    """Opacity has a range of its own, whatever the colours' is."""
+    return shown(values, (0, 65535 if values.dtype == np.uint16 else max(1, np.nanmax(values))))
 
 
 def shown(values: NDArray[Any], ends: tuple[float, float] | None = None) -> Image.Image:

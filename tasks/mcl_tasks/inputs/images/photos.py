@@ -64,7 +64,7 @@ class Photos(Input):
         if isinstance(X, np.ndarray | Tensor) and X.ndim in (2, 3) and not (X.dtype == object and X.ndim == 2):
             if X.ndim == 2 or X.shape[2] in CHANNELS or (isinstance(X, Tensor) and len(X) in CHANNELS):
                 return [X]
-            if len(X) in CHANNELS[1:]:
+            if len(X) in CHANNELS[1:] or X.shape[2] < 8:
                 logger.warning(
                     "An array of shape %s is read as %d grey pictures. If it is one, put it in a list.", X.shape, len(X)
                 )
@@ -125,10 +125,12 @@ class Photos(Input):
         return None
 
     def files(self, path: Path) -> Iterable[Path] | None:
-        return image_files(path) if path.is_dir() else None if path.suffix.lower() in TABLES else [path]
+        if os.path.isdir(path):  # noqa: PTH112 (Path's own raises for a name that is too long)
+            return image_files(path)
+        return None if path.suffix.lower() in TABLES else [path]
 
     def of_cell(self, cell: str, folder: Path) -> Path:
-        return Path(cell) if Path(cell).exists() and not (folder / cell).exists() else folder / cell
+        return Path(cell) if os.path.exists(cell) and not os.path.exists(folder / cell) else folder / cell  # noqa: PTH110
 
 
 class _FromPixels(nn.Module):

@@ -90,11 +90,14 @@ def _decoded(file: BinaryIO) -> Image.Image:
         if not _misread(image):
             return _as_shown(image)
     except Exception:
-        # Pillow gives up on a PNG for its metadata, and on a TIFF for its type of number.
+        # Pillow gives up on a PNG or a JPEG for its metadata, and on a TIFF for its type of number.
         file.seek(0)
         start = file.read(8)
         if start.startswith(b"\x89PNG"):
             return _as_shown(Image.open(io.BytesIO(start + b"".join(_picture_chunks(file)))))
+        if start.startswith(b"\xff\xd8"):
+            file.seek(2)
+            return _as_shown(Image.open(io.BytesIO(start[:2] + b"".join(_picture_segments(file)))))
         if not start.startswith((b"II", b"MM")):
             raise
     file.seek(0)
@@ -118,16 +121,28 @@ def _picture_chunks(file: BinaryIO) -> Iterator[bytes]:
             yield head + rest
 
 
+def _picture_segments(file: BinaryIO) -> Iterator[bytes]:
+    """A JPEG's segments up to the scan, less any metadata but its turn and its colour transform; then all the rest."""
+    while len(head := file.read(4)) == 4 and head[1] != 0xDA:
+        rest = file.read(max(0, int.from_bytes(head[2:]) - 2))
+        if head[1] < 0xE0 or (rest.startswith((b"Exif", b"Adobe")) and len(rest) >= 12):
+            yield head + rest
+    yield head + file.read()
+
+
 def _tiff(file: BinaryIO) -> Image.Image:
     import tifffile
 
     with tifffile.TiffFile(file, name="picture") as tiff:
         page = tiff.pages.first
         _check_size(page.imagewidth, page.imagelength)
-        if page.photometric > tifffile.PHOTOMETRIC.RGB or page.samplesperpixel not in levels.CHANNELS:
+        colours = 3 if page.photometric == tifffile.PHOTOMETRIC.RGB else 1
+        if page.photometric > tifffile.PHOTOMETRIC.RGB or page.samplesperpixel < colours:
             raise ValueError("this TIFF is damaged, or is neither grey nor RGB")
-        values = np.moveaxis(page.asarray(), 0, -1) if page.axes.startswith("S") else page.asarray()
-        image = levels.of_file(values, inverted=page.photometric == tifffile.PHOTOMETRIC.MINISWHITE)
+        values = np.atleast_3d(np.moveaxis(page.asarray(), 0, -1) if page.axes.startswith("S") else page.asarray())
+        image = levels.of_file(values[..., :colours], inverted=page.photometric == tifffile.PHOTOMETRIC.MINISWHITE)
+        if page.extrasamples and page.extrasamples[0] != tifffile.EXTRASAMPLE.UNSPECIFIED:
+            image.putalpha(levels.of_alpha(values[..., colours]))
         image.getexif()[ExifTags.Base.Orientation] = page.tags.valueof(ExifTags.Base.Orientation)
         return image
 
