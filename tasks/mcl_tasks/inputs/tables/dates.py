@@ -20,9 +20,11 @@ DateOrder = Literal["dmy", "mdy", "ymd"]
 SAMPLE = 200
 _MONTH = r"(?<![a-z])(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(r?uary|ch|il|e|y|ust|t|t?em?ber|ober)?(?![a-z])"
 _TIME = r"([ t,]+(at )?\d\d?(:?\d\d(:?\d\d(\.\d+)?)?)?( ?[ap]m)?( ?[+-]\d\d?(:?\d\d)?)?)?( ?[a-z]+)?"
-_ISO = re.compile(rf"\d{{4}}-\d\d-\d\d{_TIME}", re.IGNORECASE)
+_ISO = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:\d\d)?)?")
 _NAMED = re.compile(rf"{_MONTH}.*\d|\d.*{_MONTH}")
-_NUMERIC = re.compile(rf"([a-z]+,? |[\d:]+ )?\d{{4}}[-/.] ?\d\d?([-/.] ?\d\d?\.?{_TIME})?|\d{{8}}(t?\d{{4,6}}z?)?")
+_NUMERIC = re.compile(
+    rf"([a-z]+,? |[\d:]+( ?[ap]m)?,? )?\d{{4}}[-/.] ?\d\d?([-/.] ?\d\d?\.?{_TIME})?|\d{{8}}(t?\d{{4,6}}z?)?"
+)
 _CLOCK = re.compile(r"(?:(-?\d+) days?,? \+?)?(-)?(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))? ?([ap]m)?")
 _PLAINER = {
     re.compile(pattern): plain
@@ -30,10 +32,12 @@ _PLAINER = {
         r"^(\d{4})[年년] ?(\d\d?)[月월] ?(\d\d?)[日일]": r"\1-\2-\3",
         r"^(\d{4})[年년] ?(\d\d?)[月월]$": r"\1-\2",
         r"^(\d{4}-\d\d-\d\d)/\d{4}-\d\d-\d\d$": r"\1",  # A period counts as its first day.
-        r" ?\(.*\)$": "",  # A weekday, or the name of a zone.
+        r"(?<=[+-]\d{4}) \(.*\)$": "",  # JavaScript names the zone after its offset.
+        r"(?<=\d)[ (]+(mon|tue|wed|thu|fri|sat|sun)[a-z]*\)?": "",
+        r" - (?=\d\d?:)": " ",
         r"(?:gmt|utc)(?=[+-]\d)": "",  # pandas would turn the offset's sign round.
         r"([-/.]\d+[-/.]\d+)[ t_](\d\d?)([-.])(\d\d)\3(\d\d)": r"\1 \2:\4:\5",
-        r"([-/.]\d+[-/.]\d+)[ _](\d\d?)[-.:h](\d\d)": r"\1 \2:\3",
+        r"([-/.] ?\d+[-/.] ?\d+\.?)[ _](\d\d?)[-.:h](\d\d)": r"\1 \2:\3",
         r"(?<=[a-z]\d{4}):": " ",
         r"(?<=:\d\d:\d\d),(?=\d)": ".",
         r"([ap])\. ?m\.": r"\1m",
@@ -68,7 +72,7 @@ def _plain(text: str) -> str:
 def _spelled_out(text: str, order: str, given: DateOrder | None) -> str | None:
     """The date in a form that leaves pandas nothing to guess, or None if it has no date's form."""
     if _ISO.fullmatch(text):
-        return text.upper()
+        return text
     if order == "ymd":
         text = re.sub(r"^(\d{4})(\d\d)$", r"\1-\2", text)
     else:
@@ -112,7 +116,7 @@ def _parse(texts: tuple[str | None, ...]) -> NDArray[np.float64]:
 def _readings(texts: list[str], order: DateOrder | None) -> dict[str, NDArray[np.float64]]:
     """The days under each order that is open, with NaN for what is no date. Dates and durations never mix."""
     orders = (order,) if order else get_args(DateOrder)
-    texts = [_plain(text) for text in texts]
+    texts = [text if _ISO.fullmatch(text) else _plain(text) for text in texts]
     spelled = {each: tuple(_spelled_out(text, each, order) for text in texts) for each in orders}
     parsed = {each: _parse(each) for each in set(spelled.values())}
     if all(np.isnan(reading).all() for reading in parsed.values()):
