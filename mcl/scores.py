@@ -68,6 +68,11 @@ class Score:
 
 
 def differences(one: dict[str, Any], other: dict[str, Any]) -> list[str]:
-    """Where two descriptions of test tasks disagree. A key that one lacks counts as None or False there."""
+    """Where two descriptions of test tasks disagree. A key that one lacks counts as None or False there.
+
+    Entries under "evidence" cannot always be had, so each counts only if both descriptions have it.
+    """
+    ours, theirs = (each.get("evidence", {}) for each in (one, other))
+    against = [key for key in ours if None not in (ours[key], theirs.get(key)) and ours[key] != theirs[key]]
     one, other = ({"split": "test"} | {k: v for k, v in each.items() if v is not False} for each in (one, other))
-    return [key for key in one | other if one.get(key) != other.get(key)]
+    return [key for key in one | other if key != "evidence" and one.get(key) != other.get(key)] + against

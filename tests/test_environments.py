@@ -5,7 +5,7 @@ import pickle
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial, wraps
-from itertools import chain
+from itertools import chain, pairwise
 
 import gymnasium
 import numpy as np
@@ -313,9 +313,17 @@ def test_only_scores_on_the_same_tasks_in_the_same_environment_are_paired():
 
 def test_an_environment_that_does_not_repeat_can_still_be_paired():
     noise = np.random.default_rng(0)
-    tasks = Reinforcement(lambda: TransformReward(worlds.make(), lambda reward: reward + noise.normal()), **SMALL)
-    one, other = (mcl.evaluate(mcl.MCL(tasks.spec), tasks, 2) for _ in range(2))
-    assert (one - other).mean == pytest.approx(one.mean - other.mean, abs=1e-5)
+    tasks = Reinforcement(lambda: TransformReward(worlds.make(), lambda reward: noise.random() < 0.97), **SMALL)
+    scores = [mcl.evaluate(mcl.MCL(tasks.spec), tasks, 2) for _ in range(12)]
+    for one, other in pairwise(scores):
+        assert (one - other).mean == pytest.approx(one.mean - other.mean, abs=1e-5)
+
+
+def test_a_huge_list_of_tasks_is_never_read_whole():
+    tasks = Reinforcement(
+        worlds.make, sample_task=range(1, 2**40), set_task=lambda env, n: env.unwrapped.set_task(n % 5), **SMALL
+    )
+    assert mcl.evaluate(mcl.MCL(tasks.spec), tasks, 2).tested_on["evidence"]["listed"]
 
 
 def test_recorded_rollouts_are_read_as_meant_or_refused():
@@ -328,6 +336,8 @@ def test_recorded_rollouts_are_read_as_meant_or_refused():
 
     assert advantages([False] * 3) == advantages(np.zeros(3, bool)) == advantages(False) == advantages(None)
     assert advantages([False, False, True]) == advantages(True) != advantages(False)
+    tensors = (rollout | {"actions": torch.tensor(rollout["actions"])[:, None]} for _ in range(1))
+    assert Policy(learner, tasks, tensors)._support.advantage.tolist() == advantages(False)
     with pytest.raises(mcl.UserError, match=r"actions of shape \(3, 2\)"):
         Policy(learner, tasks, [rollout | {"actions": np.ones((3, 2))}])
     with pytest.raises(mcl.UserError, match="each a dict"):

@@ -103,6 +103,11 @@ def test_features_are_those_of_transformers(family, pictures):
     [
         ("config.json", '{"architecture": "resnet18"}', "not a transformers model"),
         ("preprocessor_config.json", '{"do_center_crop": false}', "more than resize and crop"),
+        (
+            "preprocessor_config.json",
+            '{"image_processor_type": "CLIPImageProcessor", "do_resize": false, "crop_size": 64}',
+            "more than resize and crop",
+        ),
         ("model.safetensors", "", "Cannot use the backbone"),
     ],
 )

@@ -198,6 +198,11 @@ def test_a_tiffs_further_band_is_opacity_only_if_it_says_so(kind, scale, opaque,
         assert error("a.tif", expected) < 1
 
 
+def test_three_bands_tagged_as_grey_are_colours():
+    tifffile.imwrite("a.tif", PIXELS.astype("u2") * 257, photometric="minisblack", planarconfig="contig")
+    assert error("a.tif", PIXELS) == 0
+
+
 def test_floats_may_pass_their_range_by_a_resizes_rounding():
     assert np.asarray(read_image(torch.tensor([[1.0000002, 0.2, -1e-7]])))[0, :, 0].tolist() == [255, 51, 0]
 

@@ -167,7 +167,15 @@ def test_what_is_neither_is_named_unless_declared_a_category(cells, culprit):
 
 
 @pytest.mark.parametrize(
-    "cells", [["March", "May"], ["S1", "S2"], ["Marker 1", "Marker 2"], ["lot-11", "lot-12"], ["-", "none"]]
+    "cells",
+    [
+        ["March", "May"],
+        ["S1", "S2"],
+        ["USB 2.0", "USB 3.0"],
+        ["Marker 1", "Marker 2"],
+        ["lot-11", "lot-12"],
+        ["-", "none"],
+    ],
 )
 def test_words_are_categories(cells):
     assert fitted(cells)[0].categories == cells

@@ -4,6 +4,7 @@ import copy
 import json
 import pickle
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from transformers import AutoModel, AutoTokenizer, BertConfig, BertModel, BertTokenizer
+from transformers import AutoModel, AutoTokenizer, BertConfig, BertModel, BertTokenizer, FNetConfig, FNetModel
 
 from mcl import UserError
 from mcl_tasks import Classifier
@@ -144,3 +145,26 @@ def test_rows_labelled_na_are_unlabelled_in_a_file_as_in_a_frame(tiny_bert, capl
     for table in ("rows.csv", pd.read_csv("rows.csv")):
         assert list(Classifier(backbone=tiny_bert).add_table(table).classes_) == ["card", "rain"]
     assert caplog.text.count("Passed over 2 of 14 rows") == 2
+    model = Classifier(backbone=tiny_bert).fit(["rain", "card"], ["NA", "EU"]).add_table("rows.csv")
+    assert [example.label for example in model.examples_].count("NA") == 2
+
+
+def test_a_stage_that_is_added_later_counts(tiny_bert):
+    folder = shutil.copytree(tiny_bert, Path("backbone"))
+    before = Classifier(folder).transform(["rain"])
+    (folder / "modules.json").write_text('[{"type": "models.Normalize"}]')
+    np.testing.assert_allclose(Classifier(folder).transform(["rain"]), before / np.linalg.norm(before), atol=1e-6)
+
+
+@pytest.mark.parametrize("fault", ["case", "padding"])
+def test_a_model_whose_features_would_differ_is_refused(fault, tiny_bert):
+    folder = shutil.copytree(tiny_bert, Path("backbone"))
+    if fault == "case":
+        words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "A"]
+        BertTokenizer({word: index for index, word in enumerate(words)}, do_lower_case=False).save_pretrained(folder)
+        (folder / "sentence_bert_config.json").write_text('{"do_lower_case": true}')
+    else:
+        sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "max_position_embeddings": 16}
+        FNetModel(FNetConfig(vocab_size=20, **sizes)).save_pretrained(folder)
+    with pytest.raises(UserError, match="lowers its texts before its tokenizer, or heeds padding"):
+        Classifier(folder).transform(["rain"])

@@ -229,7 +229,9 @@ class Images(Tasks):
 
     def tested_on(self, split: Split) -> dict[str, Any]:
         identity = {name: value for name, value in self.settings.items() if name in self.protocol}
-        return identity | {"classes": sha256(repr(self.class_names[split]).encode()).hexdigest()[:12]}
+        classes = self.class_names[split]
+        evidence = {"images": self.source.counts(split, classes).total()}
+        return identity | {"classes": sha256(repr(classes).encode()).hexdigest()[:12], "evidence": evidence}
 
     def reported(self, score: Score, learner: Learner, recipe: Recipe) -> dict[str, Any]:
         return {"norm": learner.norm} | published(self, learner)

@@ -66,7 +66,10 @@ class Pretrained:
 
     def studied(self, cls: type[Model], study: Callable[["Pretrained"], Model]) -> Model:
         """What `study` finds out, kept on disk, so that work on cached features never loads the network."""
-        path = cache_folder() / "backbones" / f"{sha256(repr((cls.__name__, self)).encode()).hexdigest()[:24]}.json"
+        # A folder's revision leaves out its list of stages, and stored models hold that revision.
+        stages = [path.read_bytes() for path in Path(self.name).glob("modules.json")]
+        key = sha256(repr((cls.__name__, self, stages)).encode()).hexdigest()[:24]
+        path = cache_folder() / "backbones" / f"{key}.json"
         with suppress(OSError, ValueError):
             return TypeAdapter(cls).validate_json(path.read_bytes())
         model = study(self)

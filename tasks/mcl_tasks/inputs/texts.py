@@ -75,7 +75,15 @@ def _study(source: Pretrained) -> TextModel:
         model = replace(model, most_tokens=min(limit for limit in limits if limit))
         if len(model.tokenizer) <= len(model.tokenizer.all_special_ids):
             raise UserError(f"'{source.name}' has no tokenizer. Save one beside it with save_pretrained.")
-        Texts(model, "cpu", False).embed(["a", "a " * MOST_TOKENS])
+        texts, lowers = Texts(model, "cpu", False), optional("sentence_bert_config.json").get("do_lower_case")
+        probes = ["A", "a", "a " * MOST_TOKENS]
+        upper, lower, long = model.tokenizer(probes, truncation=True, max_length=model.most_tokens).input_ids
+        alone, padded = texts._features([lower])[0], texts._features([lower, long])[0]
+        if (lowers and upper != lower) or (alone - padded).norm() > 1e-3 * alone.norm():
+            raise UserError(
+                f"'{source.name}' lowers its texts before its tokenizer, or heeds padding, so mcl cannot give its "
+                "features. Choose another backbone, or embed the texts yourself and use Classifier('features')."
+            )
     return model
 
 

@@ -184,9 +184,9 @@ class Table(Tasks):
         return replace(spec, inputs={**spec.inputs, "trained_on": (self._origin, self.series["train"])})
 
     @property
-    def _origin(self) -> tuple[Path | None, set[str]]:
+    def _origin(self) -> tuple[Path | int, set[str]]:
         """The same for every fold of one table."""
-        return self.table, {name for names in self.series.values() for name in names}
+        return self.table or id(self.frame), {name for names in self.series.values() for name in names}
 
     @property
     def recipe(self) -> Recipe:

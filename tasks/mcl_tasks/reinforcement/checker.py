@@ -23,6 +23,8 @@ LONGEST_EPISODE = 10_000
 TRIAL_TASKS = 12
 PATIENCE = 20_000
 """The steps spent in looking for a difference between tasks."""
+FINGERPRINT_STEPS = 200
+"""Enough that an environment with noise of its own hardly ever repeats by chance."""
 TRY_ONLINE = "The online mode (--online, or online=True) learns how to explore."
 
 
@@ -56,14 +58,15 @@ def check(family: Family, horizon: int | None, *, sparse: bool, online: bool) ->
 
 
 def fingerprint(family: Family, tasks: list[Any], horizon: int) -> str | None:
-    """A digest of what random actions earn in these tasks, or None if that does not repeat."""
+    """A digest of what random actions earn in these tasks, or None if three plays are not all the same."""
 
-    def earned(_: np.random.Generator) -> str:
+    def played(_: np.random.Generator) -> list[Trace]:
         with closing(family.copy()) as copy, blaming():
-            return repr([f"{sum(_play(copy, task, horizon, 0).rewards):.4g}" for task in tasks])
+            return [_play(copy, task, horizon, 0) for task in tasks * (1 + FINGERPRINT_STEPS // horizon // len(tasks))]
 
-    first, second = (TaskRandom(range(1), split="test").each(earned)[0] for _ in range(2))
-    return sha256(first.encode()).hexdigest()[:12] if first == second else None
+    first, second, third = (TaskRandom(range(1), split="test").each(played)[0] for _ in range(3))
+    earned = repr([f"{sum(trace.rewards):.4g}" for trace in first])
+    return sha256(earned.encode()).hexdigest()[:12] if first == second == third else None
 
 
 def _time_limit(copy: Copy, tasks: list[Any]) -> int:

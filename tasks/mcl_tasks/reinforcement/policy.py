@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
+from math import prod
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -35,7 +36,7 @@ class Policy:
     """
 
     def __init__(self, learner: Learner, tasks: Reinforcement, rollouts: Sequence[Mapping[str, Any]]) -> None:
-        design, training = _adapting_once(learner), tasks.training
+        design, training, rollouts = _adapting_once(learner), tasks.training, list(rollouts)
         if not (rollouts and all(isinstance(each, Mapping) for each in rollouts)):
             raise UserError("A policy needs a list of at least one rollout, each a dict, to adapt to.")
         with blaming("A rollout is not of this environment"):
@@ -142,7 +143,7 @@ def _rollout(design: Design, rollout: Mapping[str, Any], index: int) -> Rollouts
     observations, moves, rewards = (rollout.get(name, ()) for name in ("observations", "actions", "rewards"))
     space, steps = design.observation_space, len(rewards)
     count = (_batch_size(space, observations) or 0) if isinstance(observations, Mapping) else len(observations)
-    if len(moves) and np.size(moves) != len(moves) * np.prod(design.action_space.shape or ()):
+    if len(moves) and prod(np.shape(moves)[1:]) != prod(design.action_space.shape or ()):
         raise UserError(
             f"Rollout {index} has actions of shape {np.shape(moves)}, which do not fit {design.action_space}."
         )

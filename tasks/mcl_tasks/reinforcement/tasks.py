@@ -40,6 +40,10 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 MOST_NUMBERS, BATCH_NUMBERS, TEST_NUMBERS = 2**31, 2**26, 2**25
 
 
+def _digest(tasks: list[Any]) -> str:
+    return sha256(b"".join(map(identity_of, tasks))).hexdigest()[:12]
+
+
 @dataclass(eq=False, repr=False)
 class Reinforcement(Tasks):
     """Tasks in a Gymnasium environment, which is checked on creation.
@@ -183,16 +187,16 @@ class Reinforcement(Tasks):
     def tested_on(self, split: Split) -> dict[str, Any]:
         settings = self.settings
         identity = {name: settings[name] for name in self.protocol if not (self.online and name == "query_rollouts")}
-        own_setter = callable(self.set_task)
-        if self.sample_task is None and isinstance(self.env, str) and not own_setter:
-            return identity
+        own_code, evidence = callable(self.env) or callable(self.set_task), dict[str, Any]()
         # No setting tells what the user's own code draws, or what it makes of a task. Its first tasks do.
-        pool = self.family.pool(split)
-        tasks = self.family.draw(TaskRandom(range(8 if callable(pool) else len(pool)), split=split))
-        identity["drawn"] = sha256(b"".join(map(identity_of, tasks))).hexdigest()[:12]
-        if own_setter or not isinstance(self.env, str):
-            identity["earned"] = fingerprint(self.family, tasks[:4], self.player.horizon)
-        return identity
+        tasks, pool = self.family.draw(TaskRandom(range(8), split=split)), self.family.pool(split)
+        if self.sample_task is not None or callable(self.env):
+            identity["drawn"] = _digest(tasks)
+        if self.sample_task is not None and not callable(pool):
+            evidence["listed"] = _digest([len(pool), *pool[:: 1 + len(pool) // 1000]])
+        if own_code:
+            evidence["earned"] = fingerprint(self.family, tasks[:4], self.player.horizon)
+        return identity | ({"evidence": evidence} if evidence else {})
 
     def labels(self, learner: Learner) -> dict[str, str]:
         random = type(learner).prior is Learner.prior

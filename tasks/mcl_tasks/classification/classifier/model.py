@@ -36,6 +36,7 @@ from mcl_tasks.exporting import write_onnx
 from mcl_tasks.inputs.base import BlankError, Embedded, Input, one_column
 from mcl_tasks.inputs.embedding import embed
 from mcl_tasks.inputs.images.hub import DEFAULT_BACKBONE
+from mcl_tasks.inputs.tables.reading import NO_CATEGORY
 from mcl_tasks.models import read_model, write_model
 
 Result = TypeVar("Result")
@@ -171,9 +172,12 @@ class Classifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # type: ign
         columns = self._headings("column", column, assembly.input.columns)
         labels = self._headings("label", label, ["label"])
         entries = read_table(assembly.input, table, columns, labels, sheet, Path(folder) if folder else None)
-        kept = [entry for entry in entries if entry.label or isinstance(entry.item, UserError)]
+        gaps = NO_CATEGORY - {str(name).casefold() for name in (self._known.classes if self._known else ())}
+        kept = [entry for entry in entries if entry.label.casefold() not in gaps or isinstance(entry.item, UserError)]
         if len(kept) < len(entries):
-            logger.warning("Passed over %d of %d rows, with no label or NA.", len(entries) - len(kept), len(entries))
+            logger.warning(
+                "Passed over %d of %d rows, whose label is empty or NA.", len(entries) - len(kept), len(entries)
+            )
         self._add(assembly, kept)._columns = {"column": columns[0], "label": labels[0]}
         return self
 

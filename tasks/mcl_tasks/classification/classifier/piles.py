@@ -15,7 +15,7 @@ from mcl_tasks.inputs.base import BlankError, Embedded, Input
 from mcl_tasks.inputs.embedding import embed
 from mcl_tasks.inputs.images.reading import visible
 from mcl_tasks.inputs.tables.columns import labels as spelled_alike
-from mcl_tasks.inputs.tables.reading import NO_CATEGORY, Sheet
+from mcl_tasks.inputs.tables.reading import Sheet
 
 Record = dict[str, Any]
 UNKNOWN_FOLDER = "_unknown"
@@ -99,7 +99,7 @@ def read_table(
         return Entry(
             UserError(rows.faults[index]) if index in rows.faults else item,
             {"path": str(item)} if isinstance(item, Path) else row,
-            "" if names[index].casefold() in NO_CATEGORY else _unguarded(names[index]),
+            _unguarded(names[index]),
             rows.where(index),
         )
 

@@ -20,6 +20,7 @@ from mcl_tasks.classification.datasets.catalogue import DATA_SETS, data_set, div
 from mcl_tasks.classification.datasets.layouts import Classes, Entry, Layout
 from mcl_tasks.inputs.cache import Rows, cached, fingerprint
 from mcl_tasks.inputs.images.preprocessing import Pixels, Preprocessing
+from mcl_tasks.inputs.images.reading import READER_VERSION
 
 
 @dataclass
@@ -94,7 +95,7 @@ class Source:
                     yield from zip((e.label + turn for e in batch for turn in self._turns), values, strict=True)
                     advance(len(batch))
 
-        return cached((str(self.root), split, classes, preprocessing, identity), self.version, produce)
+        return cached((str(self.root), split, classes, preprocessing, identity, READER_VERSION), self.version, produce)
 
     def pictures(self, split: Split, classes: list[str], preprocessing: Preprocessing, rows: list[int]) -> list[Pixels]:
         """The images behind some of `rows`' rows, read afresh, since cached features keep no pixels."""

@@ -21,7 +21,7 @@ from mcl_tasks.inputs.base import Embedded, Graph, Input, one_column
 from mcl_tasks.inputs.images.encoder import ImageEncoder
 from mcl_tasks.inputs.images.hub import DEFAULT_BACKBONE, HubEncoder, HubModel
 from mcl_tasks.inputs.images.levels import CHANNELS
-from mcl_tasks.inputs.images.reading import Picture, image_files, read_image
+from mcl_tasks.inputs.images.reading import READER_VERSION, Picture, image_files, read_image
 from mcl_tasks.inputs.precision import Precision
 
 TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -111,7 +111,8 @@ class Photos(Input):
 
     def identity(self) -> str:
         layers = getattr(self.encoder.backbone, "layers", None) is True
-        return repr((self.encoder.identity(self.precision.device), self.preprocess, layers, self.precision.possible))
+        encoder = self.encoder.identity(self.precision.device)
+        return repr((encoder, self.preprocess, layers, self.precision.possible, READER_VERSION))
 
     def key(self, item: Picture) -> bytes | None:
         with suppress(OSError, ValueError):  # `embed` says what is wrong.

@@ -35,10 +35,11 @@ def imitate(processor: Any, name: str) -> Imitation:
         order = slice(None, None, -1 if bgr else 1)
         mean, std = (-black / (white - black))[order], (1 / (white - black))[order]
         # On noise, any other size, crop or filter is off by many levels.
-        noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (97, 131, 3), np.uint8))
-        wanted = (processed(noise)[..., order] * std + mean) * 255
+        rng = np.random.default_rng(0)
+        noises = [Image.fromarray(rng.integers(0, 256, (*shape, 3), np.uint8)) for shape in ((97, 131), (150, 113))]
+        wanted = [(noise, (processed(noise)[..., order] * std + mean) * 255) for noise in noises]
         for candidate in _candidates(size, int(getattr(processor, "resample", None) or 0)):
-            if np.abs(candidate(noise) - wanted).mean() < 1:
+            if all(np.abs(candidate(noise) - levels).mean() < 1 for noise, levels in wanted):
                 return Imitation(candidate, mean.round(6).tolist(), std.round(6).tolist(), bgr)
     raise UserError(
         f"The image processor of '{name}' does more than resize and crop to a square, so mcl cannot give its features. "

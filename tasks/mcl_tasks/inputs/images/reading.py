@@ -22,6 +22,8 @@ pillow_heif.register_heif_opener()
 
 Picture = str | Path | bytes | Image.Image | NDArray[Any] | Tensor
 
+READER_VERSION = 2
+"""Part of every cache's key. Raise it when a file comes to be read otherwise."""
 MOST_PIXELS = 150_000_000
 SUFFIXES = frozenset(
     ".avif .bmp .gif .heic .heif .jfif .jp2 .jpe .jpeg .jpg .pbm .pgm .png .ppm .tif .tiff .webp".split()  # noqa: SIM905
@@ -136,13 +138,15 @@ def _tiff(file: BinaryIO) -> Image.Image:
     with tifffile.TiffFile(file, name="picture") as tiff:
         page = tiff.pages.first
         _check_size(page.imagewidth, page.imagelength)
-        colours = 3 if page.photometric == tifffile.PHOTOMETRIC.RGB else 1
-        if page.photometric > tifffile.PHOTOMETRIC.RGB or page.samplesperpixel < colours:
+        if page.photometric > tifffile.PHOTOMETRIC.RGB:
             raise ValueError("this TIFF is damaged, or is neither grey nor RGB")
         values = np.atleast_3d(np.moveaxis(page.asarray(), 0, -1) if page.axes.startswith("S") else page.asarray())
+        extras = enumerate(page.extrasamples, page.samplesperpixel - len(page.extrasamples))
+        alphas = [band for band, kind in extras if kind != tifffile.EXTRASAMPLE.UNSPECIFIED]
+        colours = 3 if page.samplesperpixel - len(alphas) >= 3 else 1  # Maps often tag their colours as grey bands.
         image = levels.of_file(values[..., :colours], inverted=page.photometric == tifffile.PHOTOMETRIC.MINISWHITE)
-        if page.extrasamples and page.extrasamples[0] != tifffile.EXTRASAMPLE.UNSPECIFIED:
-            image.putalpha(levels.of_alpha(values[..., colours]))
+        if alphas:
+            image.putalpha(levels.of_alpha(values[..., alphas[0]]))
         image.getexif()[ExifTags.Base.Orientation] = page.tags.valueof(ExifTags.Base.Orientation)
         return image
 

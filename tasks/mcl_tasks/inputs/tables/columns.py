@@ -91,7 +91,7 @@ def _looks_measured(counts: Counter[str], words: list[str]) -> bool:
     """Whether a column with these words holds quantities or dates all the same, and not names."""
     numbers = counts.keys() - words
     marks_among_numbers = len(numbers) >= len(words) or any(re.search(r"\d[.,]\d", text) for text in numbers)
-    quantity = re.compile(r"\W*\d|[\w.]+ \d+,? \d{4}|[A-Z]{1,3}\$ ?\d|[A-Z]{3} \d+[.,]\d")
+    quantity = re.compile(r"\W*\d|[\w.]+ \d+,? \d{4}|([A-Z]{1,3}\$|USD|EUR|GBP|CHF) ?\d")
     led_by_digits = sum(count for text, count in counts.items() if quantity.match(text))
     partial_dates = any(map(names_a_month, words)) and all(re.search(r"\d", text) for text in words)
     return marks_among_numbers or partial_dates or 2 * led_by_digits > counts.total()
