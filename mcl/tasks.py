@@ -112,7 +112,8 @@ class Tasks(Configurable, ABC):
         known = {name: value for name, value in learner.spec.inputs.items() if name in setting_names(type(self))}
         seen = self if all(getattr(self, name) == value for name, value in known.items()) else replace(self, **known)
         theirs, ours = learner.spec, seen.spec
-        if ours.kind == "values" and (theirs.outputs != ours.outputs or 0 != theirs.context != ours.context != 0):
+        other_context = theirs.context and ours.context and theirs.context != ours.context
+        if ours.kind == "values" and (theirs.outputs != ours.outputs or other_context):
             raise UserError("This learner has other inputs or outputs than these tasks. Build one from their spec.")
         return seen
 

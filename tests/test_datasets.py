@@ -17,7 +17,7 @@ from PIL import Image
 
 from mcl import UserError
 from mcl_tasks import Images
-from mcl_tasks.classification.datasets import layouts
+from mcl_tasks.classification.datasets import layouts, source
 from mcl_tasks.classification.datasets.catalogue import DATA_SETS
 from mcl_tasks.classification.datasets.downloads import download
 from mcl_tasks.classification.datasets.pickles import read_pickle
@@ -195,6 +195,15 @@ def test_the_cache_is_used_and_notices_changes(monkeypatch):
     path.symlink_to("nowhere")
     with pytest.raises(UserError, match=r"1\.png cannot be read"):
         brightest()
+
+
+def test_cached_pixels_do_not_outlive_their_reader(monkeypatch):
+    folders("fc100")
+    assert Images("fc100", data_dir=Path()).rows("val").values.max() == 200
+    monkeypatch.setattr(source, "READER_VERSION", -1)
+    monkeypatch.delattr(layouts.Entry, "read")
+    with pytest.raises(AttributeError, match="read"):
+        Images("fc100", data_dir=Path()).rows("val")
 
 
 def test_a_class_folder_may_have_a_name_that_is_no_text():

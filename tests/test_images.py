@@ -132,6 +132,17 @@ def test_cached_features_outlive_neither_weights_nor_code():
     torch.testing.assert_close(features(), 4 * first)
 
 
+def test_scores_are_not_paired_once_a_folder_has_gained_photos(photos):
+    def scored(count):
+        tasks = Images(photos({f"class {index}": count for index in range(12)}), shots=1, **TINY)
+        return mcl.evaluate(mcl.Cosine(tasks.spec), tasks, 2)
+
+    before = scored(6)
+    assert (before - scored(6)).mean == 0
+    with pytest.raises(mcl.UserError, match="differ in images"):
+        before - scored(7)
+
+
 def test_whitening_evens_out_the_variation_within_classes_and_the_mean():
     tasks = Images(**TINY, freeze=True, whiten=True)
     learner = mcl.Cosine(tasks.spec)

@@ -160,6 +160,14 @@ def test_content_is_embedded_once_and_an_interrupted_pass_is_kept(model, photos,
     assert (second[0].argmax(), second[1:].tolist()) == (1, first[1:].tolist())
 
 
+def test_cached_features_do_not_outlive_their_reader(model, embedded, monkeypatch):
+    paths = [Path("examples/ant/0-0.png")]
+    for version in (-1, -1, -2):
+        monkeypatch.setattr("mcl_tasks.inputs.images.photos.READER_VERSION", version)
+        model.predict(paths)
+    assert embedded == 2 * paths
+
+
 def test_a_damaged_cache_costs_only_time(model, embedded, caplog):
     paths = [Path("examples/ant/0-0.png")]
     before = model.predict_proba(paths)

@@ -96,7 +96,7 @@ def test_records_keep_other_columns_go_on_after_faults_and_draw(model):
     assert (good["others"], good["low"] < 11 < good["high"]) == ({"note": "fine"}, True)
     assert [each["error"] for each in bad] == [
         "new.csv, line 3 has an empty input.",
-        "new.csv, line 4 names no series in 'id'.",
+        "new.csv, line 4: column 'id' is empty, NA or merged. Name the series on every row.",
     ]
     assert Path("band.png").read_bytes().startswith(b"\x89PNG")
     curve, known = model.plot(model.predict("new.csv")).axes[0].lines

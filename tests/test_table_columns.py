@@ -122,6 +122,7 @@ def test_one_cell_settles_the_order_and_iso_dates_ignore_it():
         (1282024, "mdy", DAY),
         (202401, "ymd", MONTH),
         ("01.2024", "dmy", MONTH),
+        ("2024.01", "ymd", MONTH),
     ],
 )
 def test_digits_that_look_like_dates_draw_a_remark_until_an_order_is_given(cell, order, meant, caplog):
@@ -130,7 +131,7 @@ def test_digits_that_look_like_dates_draw_a_remark_until_an_order_is_given(cell,
     assert moments([cell], order) == np.datetime64(meant)
 
 
-@pytest.mark.parametrize("cells", [[1988, 1989], [20240128, 20249999], [45319, 45320], [0.5, 2]])
+@pytest.mark.parametrize("cells", [[1988, 1989], [20240128, 20249999], [45319, 45320], [0.5, 2], [2024.5, 2024.25]])
 @pytest.mark.parametrize("order", ["ymd", "dmy", "mdy"])
 def test_other_numbers_stay_numbers_whatever_the_order(cells, order, caplog):
     assert not fitted(cells, order)[0].date
@@ -144,6 +145,7 @@ def test_other_numbers_stay_numbers_whatever_the_order(cells, order, caplog):
         (["2024-01-28", "2024-02-30"], "2024-02-30"),
         (["2024-01-28", "today"], "today"),
         (["2024-01-28", "45319"], "45319"),
+        (["2024-01-28", "2024.5"], "2024.5"),
         (["2024-01-28", "14:30"], "14:30"),
         (["28-Jan", "29-Jan"], "28-Jan"),
         (["Jan 28", "Jan 29"], "Jan 28"),

@@ -21,6 +21,7 @@ from mcl_tasks.inputs.tables import reading
 from mcl_tasks.inputs.tables.columns import Column, complete, encode
 from mcl_tasks.inputs.tables.dates import days
 from mcl_tasks.inputs.tables.reading import Sheet
+from mcl_tasks.regression.measurements import check_named
 
 NAMES = ["id", "t", "y"]
 CLEAN = "id,t,y\na,0,1.5\na,2,1234.5\nb,-1,3\n"
@@ -173,9 +174,10 @@ def test_broken_rows_are_named_and_the_rest_go_on():
 @pytest.mark.parametrize("cell", ["", "NA", "#N/A", "null"])
 def test_a_name_that_stands_for_none_is_empty(cell):
     sheet = Sheet(write(CLEAN.replace("b,", f"{cell},")), NAMES)
-    sheet.check_filled("id", np.array([True, True, False]))
+    check_named(sheet, "id", np.array([True, True, False]))
+    check_named(sheet, "id", np.ones(3, bool), known=[cell])
     with pytest.raises(UserError, match="line 4: column 'id' is empty"):
-        sheet.check_filled("id", np.ones(3, bool))
+        check_named(sheet, "id", np.ones(3, bool))
 
 
 def test_sizes_past_the_limits_are_refused_briefly(monkeypatch):

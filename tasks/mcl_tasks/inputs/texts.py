@@ -75,11 +75,9 @@ def _study(source: Pretrained) -> TextModel:
         model = replace(model, most_tokens=min(limit for limit in limits if limit))
         if len(model.tokenizer) <= len(model.tokenizer.all_special_ids):
             raise UserError(f"'{source.name}' has no tokenizer. Save one beside it with save_pretrained.")
-        texts, lowers = Texts(model, "cpu", False), optional("sentence_bert_config.json").get("do_lower_case")
-        probes = ["A", "a", "a " * MOST_TOKENS]
-        upper, lower, long = model.tokenizer(probes, truncation=True, max_length=model.most_tokens).input_ids
-        alone, padded = texts._features([lower])[0], texts._features([lower, long])[0]
-        if (lowers and upper != lower) or (alone - padded).norm() > 1e-3 * alone.norm():
+        upper, lower = model.tokenizer(["A", "a"]).input_ids
+        lowers = upper != lower and optional("sentence_bert_config.json").get("do_lower_case")
+        if Texts(model, "cpu", False).heeds_padding() or lowers:
             raise UserError(
                 f"'{source.name}' lowers its texts before its tokenizer, or heeds padding, so mcl cannot give its "
                 "features. Choose another backbone, or embed the texts yourself and use Classifier('features')."
@@ -130,6 +128,13 @@ class Texts(Input):
                     features, sha256(text.encode()).hexdigest()[:16], self._remark(text, tokens[text])
                 )
         return [found[text] if isinstance(text, str) else text for text in texts]
+
+    def heeds_padding(self) -> bool:
+        """Whether a text's features change beside the longest one that the model reads."""
+        probes = ["a", "a " * MOST_TOKENS]
+        tokens = self.model.tokenizer(probes, truncation=True, max_length=self.model.most_tokens).input_ids
+        alone, padded = self._features(tokens[:1])[0], self._features(tokens)[0]
+        return bool((alone - padded).norm() > 1e-3 * alone.norm())
 
     @torch.no_grad()
     def _features(self, tokens: list[list[int]]) -> Tensor:

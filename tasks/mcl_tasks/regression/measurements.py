@@ -6,9 +6,26 @@ from hashlib import sha256
 import numpy as np
 from torch import Tensor
 
+from mcl import UserError
 from mcl_tasks.inputs.tables.columns import Column, complete, labels
-from mcl_tasks.inputs.tables.reading import Sheet
+from mcl_tasks.inputs.tables.reading import NO_CATEGORY, Sheet
 from mcl_tasks.regression.series import Series, grouped
+
+
+def unnamed(sheet: Sheet, task: str, known: Collection[str] = ()) -> dict[int, str]:
+    """The fault of each row that names no series. A model of format 1 may know a series called NA."""
+    return {
+        at: f"{sheet.where(at)}: column '{task}' is empty, NA or merged. Name the series on every row."
+        for at, name in enumerate(sheet.columns.get(task, ()))
+        if name.casefold() in NO_CATEGORY and name not in known
+    }
+
+
+def check_named(sheet: Sheet, task: str, rows: np.typing.NDArray[np.bool_], known: Collection[str] = ()) -> None:
+    """A gap in these rows may mean "as above", and to drop its row would lose data."""
+    for at, fault in unnamed(sheet, task, known).items():
+        if rows[at]:
+            raise UserError(fault)
 
 
 class Measurements:

@@ -22,9 +22,10 @@ from mcl_tasks import plotting
 from mcl_tasks.inputs.tables.columns import complete, labels
 from mcl_tasks.inputs.tables.dates import DateOrder
 from mcl_tasks.inputs.tables.numbers import DecimalMark
-from mcl_tasks.inputs.tables.reading import NO_CATEGORY, Sheet
+from mcl_tasks.inputs.tables.reading import Sheet
 from mcl_tasks.models import read_model, write_model
 from mcl_tasks.regression.layout import Layout
+from mcl_tasks.regression.measurements import check_named, unnamed
 from mcl_tasks.regression.outputs import LEVEL, Values, check_level, interval, rounding, spec_for
 from mcl_tasks.regression.plots import MOST_PANELS, Panel, along_time, draw_series
 from mcl_tasks.regression.prediction import FIGURES, Prediction
@@ -129,10 +130,7 @@ class Regressor:
         x, faults = layout.encode(asked, layout.columns[:-1], decimal, dates)
         names = self._names(asked, list(known))
         faults |= {at: f"{asked.where(at)} has an empty input." for at in x.isnan().any(1).nonzero()[:, 0].tolist()}
-        if layout.task in asked.columns:
-            blank = (at for at, name in enumerate(names) if name.casefold() in NO_CATEGORY and name not in known)
-            faults |= {at: f"{asked.where(at)} names no series in '{layout.task}'." for at in blank}
-        faults |= asked.faults
+        faults |= unnamed(asked, layout.task, known) | asked.faults
         series = grouped((name, at) for at, name in enumerate(names) if at not in faults)
         if set(known) == {""} and series:
             if len(series) > 1:
@@ -219,8 +217,7 @@ class Regressor:
         if not usable.any():
             raise UserError(f"{given.path} has no row with a value in each of: {', '.join(names)}.")
         series = np.array(self._names(given, known))
-        if layout.task in given.columns:
-            given.check_filled(layout.task, usable & ~np.isin(series, known))
+        check_named(given, layout.task, usable, known)
         if not usable.all():
             logger.warning(f"Left out rows with an empty cell: {(~usable).sum()}.")
         encoded, faults = layout.encode(given, layout.columns, decimal, dates)

@@ -26,7 +26,7 @@ from mcl_tasks.inputs.tables.numbers import DecimalMark
 from mcl_tasks.inputs.tables.reading import Sheet
 from mcl_tasks.regression.baselines import fit_rivals
 from mcl_tasks.regression.folds import FOLDS, MANY_SERIES, divide, joined, shuffled
-from mcl_tasks.regression.measurements import Measurements
+from mcl_tasks.regression.measurements import Measurements, check_named
 from mcl_tasks.regression.outputs import gaussian_loss, interval, mean_error, rounding, spec_for
 from mcl_tasks.regression.series import Series
 from mcl_tasks.regression.strays import check_strays
@@ -93,7 +93,7 @@ class Table(Tasks):
             self.table = self.table and self.table.resolve()
             if not self.columns:
                 self.categorical = [name for name in self.x if is_categorical(self._sheet, name, self.categorical)]
-                self._sheet.check_filled(self.task, self._rows.complete)
+                check_named(self._sheet, self.task, self._rows.complete)
                 self.series = self.series or self._divide()
                 self._fit_columns()
             fitted = self._encoded.numpy()[self._rows.rows(self._fitted_names)]

@@ -66,6 +66,8 @@ class Policy:
         """Explore `env`, which already holds the new task, and adapt to what was seen."""
         design, rng = _adapting_once(learner), TaskRandom(range(1), split="test", seed=seed)
         explorer, actions, played = deepcopy(learner).cpu().eval(), design.actions, []
+        space = getattr(env, "action_space", design.action_space)
+        other_space = space != design.action_space
         for _ in range(tasks.episodes_played if rollouts is None else rollouts):
             seen, rewards = [deepcopy(env.reset(seed=int(rng.integers()))[0])], []
             moves: list[NDArray[Any]] = []
@@ -73,8 +75,8 @@ class Policy:
             while not (terminated or truncated or len(moves) == tasks.player.horizon):
                 outputs = explorer.prior(design.scale.observations(flattened(design.observation_space, seen[-1])[None]))
                 action = actions.sample(actions.exploring(outputs), actions.noise(rng, 1))
-                move, space = actions.to_env(action)[0], getattr(env, "action_space", design.action_space)
-                if space != design.action_space and move.astype(space.dtype) not in space:
+                move = actions.to_env(action)[0]
+                if other_space and move.astype(space.dtype) not in space:
                     raise UserError(f"The learner acts in {design.action_space}, but this environment takes {space}.")
                 with blaming():
                     observation, reward, ended, cut, _ = results(env.step, STEP, move)
@@ -163,7 +165,7 @@ def _rollout(design: Design, rollout: Mapping[str, Any], index: int) -> Rollouts
         torch.zeros(1, 1, steps, design.actions.outputs),
         torch.tensor([[[number("reward", each) for each in rewards]]]),
         torch.tensor([[steps]]),
-        torch.tensor([[bool(np.asarray(rollout.get("terminated")).any())]]),
+        torch.tensor([[bool(np.any(rollout.get("terminated")))]]),
         torch.full((1, 1, 1), torch.nan),
     )
     if not (played.actions.isfinite().all() and played.rewards.isfinite().all()):

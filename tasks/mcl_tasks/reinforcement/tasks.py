@@ -188,6 +188,8 @@ class Reinforcement(Tasks):
         settings = self.settings
         identity = {name: settings[name] for name in self.protocol if not (self.online and name == "query_rollouts")}
         own_code, evidence = callable(self.env) or callable(self.set_task), dict[str, Any]()
+        if self.sample_task is None and not own_code:
+            return identity
         # No setting tells what the user's own code draws, or what it makes of a task. Its first tasks do.
         tasks, pool = self.family.draw(TaskRandom(range(8), split=split)), self.family.pool(split)
         if self.sample_task is not None or callable(self.env):

@@ -59,16 +59,18 @@ def read_pile(source: Input, paths: Sequence[Path], columns: list[str], sheet: s
     """Files, folders and tables, in order."""
     entries: list[Entry] = []
     for path in paths:
-        if (files := source.files(path)) is not None:
+        if (files := source.files(path)) is None:
+            try:
+                entries += read_table(source, path, columns, [], sheet)
+            except (UserError, OSError) as error:
+                entries.append(Entry(UserError(error), {}))
+        elif found := [Entry(file, {"path": str(file)}) for file in files]:
+            entries += found
+        else:
             empty = UserError(f"{path} holds no {source.kind}. Check the path.")
-            entries += [Entry(file, {"path": str(file)}) for file in files] or [Entry(empty, {"path": str(path)})]
-            if entries[-1].item is empty and len(paths) == 1:
+            if len(paths) == 1:
                 raise empty
-            continue
-        try:
-            entries += read_table(source, path, columns, [], sheet)
-        except (UserError, OSError) as error:
-            entries.append(Entry(UserError(error), {}))
+            entries.append(Entry(empty, {"path": str(path)}))
     return entries
 
 

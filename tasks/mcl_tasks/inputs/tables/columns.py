@@ -123,7 +123,7 @@ def _holds_dates(sheet: Sheet, name: str, order: DateOrder | None) -> bool:
     texts = distinct(sheet, name)
     if not all(map(_is_number, texts)):
         return share_of_dates(sheet, name, None) >= 0.5
-    compact = all(re.fullmatch(r"(19|20)\d{4,12}|(\d{3,4}|\d\d\.)(19|20)\d\d", text) for text in texts)
+    compact = all(re.fullmatch(r"(19|20)\d\d(\d{2,10}|\.\d\d)|(\d{3,4}|\d\d\.)(19|20)\d\d", text) for text in texts)
     if not (compact and share_of_dates(sheet, name, order) == 1):
         return False
     if not order:

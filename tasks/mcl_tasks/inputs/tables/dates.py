@@ -23,7 +23,8 @@ _TIME = r"([ t,]+(at )?\d\d?(:?\d\d(:?\d\d(\.\d+)?)?)?( ?[ap]m)?( ?[+-]\d\d?(:?\
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:\d\d)?)?")
 _NAMED = re.compile(rf"{_MONTH}.*\d|\d.*{_MONTH}")
 _NUMERIC = re.compile(
-    rf"([a-z]+,? |[\d:]+( ?[ap]m)?,? )?\d{{4}}[-/.] ?\d\d?([-/.] ?\d\d?\.?{_TIME})?|\d{{8}}(t?\d{{4,6}}z?)?"
+    rf"([a-z]+,? |[\d:]+( ?[ap]m)?,? )?\d{{4}}[-/.] ?\d\d?[-/.] ?\d\d?\.?{_TIME}"
+    r"|\d{4}([-/]|\. )\d\d?|\d{8}(t?\d{4,6}z?)?"
 )
 _CLOCK = re.compile(r"(?:(-?\d+) days?,? \+?)?(-)?(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))? ?([ap]m)?")
 _PLAINER = {
@@ -74,7 +75,7 @@ def _spelled_out(text: str, order: str, given: DateOrder | None) -> str | None:
     if _ISO.fullmatch(text):
         return text
     if order == "ymd":
-        text = re.sub(r"^(\d{4})(\d\d)$", r"\1-\2", text)
+        text = re.sub(r"^(\d{4})\.?(\d\d)$", r"\1-\2", text)
     else:
         text = re.sub(r"^(\d\d?)(\d\d)(\d{4})$", r"\1/\2/\3", text)
     if match := re.fullmatch(rf"(?:[a-z]+,? )?(\d\d?)[-/.] ?(\d\d?)[-/.] ?(\d{{4}}|\d\d?)\.?({_TIME})", text):

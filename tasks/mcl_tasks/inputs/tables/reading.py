@@ -106,11 +106,6 @@ class Sheet:
     def cite(self, name: str, index: int) -> str:
         return f"{self.where(index)}: {quoted(self.columns[name][index])} in column '{name}'"
 
-    def check_filled(self, name: str, rows: np.typing.NDArray[np.bool_]) -> None:
-        """Refuse an empty cell in these rows. It may mean "as above", and to drop the row would lose data."""
-        if empty := [at for at, text in enumerate(self.columns[name]) if rows[at] and text.casefold() in NO_CATEGORY]:
-            raise UserError(f"{self.where(empty[0])}: column '{name}' is empty, NA or merged. Fill it in on every row.")
-
     def numbers(self, names: Names, decimal: DecimalMark | None = None) -> dict[str, np.typing.NDArray[np.float64]]:
         """These columns as numbers, with NaN where a cell is missing. One decimal mark serves them all."""
         marks, doubt = [decimal] if decimal else [".", ","], ""
