@@ -14,7 +14,7 @@ from races import RACES
 
 from mcl.hardware import keep_freed_memory
 from mcl.progress import console
-from mcl_tasks.experiments.prose import as_text
+from mcl_tasks.experiments.prose import as_lines
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("data_dir", type=Path)
@@ -37,5 +37,5 @@ for race in RACES:
         print(*table[-1], sep=" | ", flush=True)
 if arguments.write and not arguments.only:
     page = Path(__file__).parents[1] / "docs" / "speed.md"
-    text = f"<!-- peers -->\n{as_text(table, 'markdown')}\n<!-- end -->"
+    text = "\n".join(["<!-- peers -->", *as_lines(table, "markdown"), "<!-- end -->"])
     page.write_text(re.sub(r"<!-- peers -->.*?<!-- end -->", lambda _: text, page.read_text(), count=1, flags=re.S))

@@ -100,6 +100,13 @@ def test_every_way_to_give_tasks_sets_the_same_ones(online):
         assert "training tasks" in tasks.notes()[0]
 
 
+def test_an_info_key_that_never_comes_draws_a_remark(caplog):
+    make = partial(worlds.anything, PLAIN, PLAIN)
+    tasks = Reinforcement(make, sample_task=[2, -1], set_task="options", info_keys=["sign", "sing"], **SMALL)
+    mcl.train(mcl.MCL(tasks.spec), tasks, BRIEF, out="run")
+    assert "No test episode's info held sing." in caplog.text
+
+
 def test_named_splits_are_evaluated_by_name():
     make, splits = partial(worlds.anything, PLAIN, PLAIN), {"train": [-1, 1], "test": [2], "heavier": [5, 7]}
     tasks = Reinforcement(make, sample_task=splits, set_task="options", info_keys=["sign"], **SMALL)

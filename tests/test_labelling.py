@@ -73,6 +73,17 @@ def test_an_empty_folder_or_a_name_too_long_costs_no_photo_its_answer(odd, model
         assert ["error" in each for each in records] == [False] * 14 + [True]
 
 
+def test_a_photo_that_cannot_be_copied_is_not_called_unreadable(model, cli):
+    Path("sorted").write_text("a file")
+    assert cli("predict model examples/ant/0-0.png --sort-into sorted", ok=False).out.startswith("not copied")
+
+
+def test_a_name_with_a_line_break_stays_on_its_line(model, cli):
+    model.rename({"ant": "a\nModel: other"}).save("model", overwrite=True)
+    assert [line for line in cli("edit model").out.splitlines() if line.startswith("Model")] == []
+    assert "a\\nModel: other" in cli("edit model").out
+
+
 def test_a_page_replaces_only_a_page(model, cli):
     assert "is no web page" in cli("predict model examples --html model", ok=False).err
     assert labels().total() == 14

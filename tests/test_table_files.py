@@ -200,6 +200,10 @@ def test_the_first_visible_sheet_with_the_columns_is_read(caplog):
         values(path, sheet="absent")
 
 
+def test_a_sheet_may_be_named_by_a_number():
+    assert values(workbook(**{"2023": ROWS[:2], "2024": ROWS}), sheet=2024) == VALUES
+
+
 def test_hidden_and_empty_sheets_draw_no_remark_unless_the_columns_are_missing(caplog):
     assert values(workbook(["old"], old=ROWS[:2], data=ROWS, empty=[])) == VALUES
     assert not caplog.text
@@ -267,6 +271,11 @@ def test_a_lone_value_is_one_row():
     assert values({"id": "a12", "t": "15", "y": 2}) == [["a12"], [15], [2]]
     with pytest.raises(UserError, match=r"lengths \[1, 3\]"):
         values({"id": "a12", "t": [1, 2, 3], "y": [1, 2, 3]})
+
+
+def test_what_is_no_table_is_refused_by_its_type():
+    with pytest.raises(UserError, match="polars frame, but got a bytes"):
+        values(CLEAN.encode())
 
 
 def test_columns_of_unequal_lengths_are_refused():

@@ -16,7 +16,7 @@ def data(
     """List the data sets, or verify one. It is downloaded if need be, and all its images are read."""
     with working():
         from mcl_tasks.classification.datasets.inventory import inventory, verify
-        from mcl_tasks.experiments.prose import as_text
+        from mcl_tasks.experiments.prose import as_lines
 
         rows = verify(name, data_dir) if name else inventory(data_dir)
-    emit(rows, [as_text([list(rows[0]), *([str(cell) for cell in row.values()] for row in rows)], "text")], as_json)
+    emit(rows, as_lines([list(rows[0]), *([str(cell) for cell in row.values()] for row in rows)], "text"), as_json)

@@ -40,11 +40,22 @@ def explained(error: Exception) -> str | None:
 
 
 def emit(value: Any, lines: list[str], as_json: bool) -> None:
+    """Each of the lines stays one, whatever a user's name in it holds."""
     from mcl.distributed import rank
-    from mcl.progress import printable
 
     if rank() == 0:
-        print(json.dumps(value) if as_json else printable("\n".join(lines)))
+        print(json.dumps(value) if as_json else "\n".join(map(escaped, lines)))
+
+
+def escaped(text: str, breaks: bool = False) -> str:
+    """Control codes are spelled out, and so are tabs and line ends unless `breaks` may stay."""
+    if text.isprintable():
+        return text
+    from mcl.progress import printable
+
+    if breaks:
+        return "\r".join(map(printable, text.split("\r")))
+    return printable(text).replace("\n", "\\n").replace("\t", "\\t")
 
 
 def brief(results: dict[str, Any]) -> dict[str, Any]:

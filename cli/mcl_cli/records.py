@@ -9,6 +9,8 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any
 
+from mcl_cli.output import escaped
+
 Record = dict[str, Any]
 """A photo's "path", or a row's "line", "inputs" and "others"; then the figures, and perhaps an "error"."""
 
@@ -89,7 +91,7 @@ def _inert(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     formula = re.match(r"\s*[=+@-]|[\t\r]", value) and not re.fullmatch(r"[+-][\d.,' ]*([eE][+-]?\d+)?%?", value)
-    return "'" * bool(formula) + _escaped(value, breaks=not sys.stdout.isatty())
+    return "'" * bool(formula) + escaped(value, breaks=not sys.stdout.isatty())
 
 
 def _text(records: Iterator[Record]) -> Iterator[str]:
@@ -108,23 +110,12 @@ def _text(records: Iterator[Record]) -> Iterator[str]:
 
 
 def _shown(value: Any) -> str:
-    return f"{value:.6g}" if isinstance(value, float) else _escaped("" if value is None else str(value))
-
-
-def _escaped(text: str, breaks: bool = False) -> str:
-    """Control codes are spelled out, and so are tabs and line ends unless `breaks` may stay."""
-    if text.isprintable():
-        return text
-    from mcl.progress import printable
-
-    if breaks:
-        return "\r".join(map(printable, text.split("\r")))
-    return printable(text).replace("\n", "\\n").replace("\t", "\\t")
+    return f"{value:.6g}" if isinstance(value, float) else escaped("" if value is None else str(value))
 
 
 def _verdict(record: Record) -> str:
     if "error" in record:
-        return "unreadable"
+        return "unreadable" if record.get("best") is None else "not copied"
     if record["label"] is None:
         return f"unknown (nearest: {record['best']})"
     return f"{record['probability']:>4.0%} {record['label']}"

@@ -30,7 +30,7 @@ def evaluate(
         from mcl.results import paired
         from mcl.runs import Run
         from mcl_tasks.experiments.comparing import evaluate_runs
-        from mcl_tasks.experiments.prose import as_text, comparison
+        from mcl_tasks.experiments.prose import as_lines, comparison
 
         runs = [Run(folder) for folder in folders]
         changes = o.gather(None, assignments, shots=shots, split=split, env=env, table=table, data_dir=data_dir)
@@ -42,7 +42,7 @@ def evaluate(
         return
     notes = [] if style in (o.Style.markdown, o.Style.latex) else dict.fromkeys(n for r in results for n in r["notes"])
     value = [brief(each) | {"difference": paired(each, results[0])} for each in results]
-    emit(value, [as_text(comparison(results), style or o.Style.text), *notes], as_json)
+    emit(value, [*as_lines(comparison(results), style or o.Style.text), *notes], as_json)
 
 
 def resume(

@@ -85,11 +85,11 @@ def sweep(
 ) -> None:
     """Run a training command for every combination of settings. Seeds are pooled, and validation chooses."""
     with working():
-        from mcl_tasks.experiments.prose import as_text, comparison
+        from mcl_tasks.experiments.prose import as_lines, comparison
         from mcl_tasks.experiments.registry import domain_named
         from mcl_tasks.experiments.sweep import sweep
 
         fixed = o.gather(config, assignments, method=method, preset=preset, data_dir=data_dir) | o.given(steps=steps)
         axes = {name: o.parse_values(text) for name, text in map(o.assignment, over)}
         results = sweep(domain_named(command, fixed | axes), fixed, axes, out, device)
-    emit([brief(each) for each in results], [as_text(comparison(results), style or "text")], as_json)
+    emit([brief(each) for each in results], as_lines(comparison(results), style or "text"), as_json)

@@ -60,16 +60,16 @@ def comparison(runs: list[Results]) -> list[list[str]]:
     return table
 
 
-def as_text(table: list[list[str]], style: str) -> str:
+def as_lines(table: list[list[str]], style: str) -> list[str]:
     """A table as "text", "markdown" or "latex"."""
     if style == "latex":
         escapes = {char: f"\\{char}" for char in "&%$#_{}"} | {"±": r"$\pm$", "\\": r"\textbackslash{}"}
         escapes |= {"~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": r"\textless{}", ">": r"\textgreater{}"}
         head, *rows = (" & ".join(cell.translate(str.maketrans(escapes)) for cell in row) + r" \\" for row in table)
-        return "\n".join([rf"\begin{{tabular}}{{{'l' * len(table[0])}}}", head, r"\hline", *rows, r"\end{tabular}"])
+        return [rf"\begin{{tabular}}{{{'l' * len(table[0])}}}", head, r"\hline", *rows, r"\end{tabular}"]
     if style == "markdown":
         marks = str.maketrans({char: f"\\{char}" for char in "\\|*_`<[$"})
         rows = [[cell.translate(marks) for cell in row] for row in table]  # type: ignore[misc]
-        return "\n".join(f"| {' | '.join(row)} |" for row in [rows[0], ["---"] * len(rows[0]), *rows[1:]])
+        return [f"| {' | '.join(row)} |" for row in [rows[0], ["---"] * len(rows[0]), *rows[1:]]]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from copy import copy
@@ -15,7 +16,7 @@ from pydantic import Field, SkipValidation
 from torch import Tensor, nn
 
 from mcl import Learner, Recipe, Score, Spec, TaskRandom, Tasks, UserError
-from mcl.errors import check_size
+from mcl.errors import check_size, listed
 from mcl.protocol import Predictor
 from mcl.random import Split
 from mcl.results import finite
@@ -38,6 +39,8 @@ NAVIGATION = "mcl/Navigation-v0"
 Fraction = Annotated[float, Field(ge=0, le=1)]
 # How many numbers the observations may hold: of one task, of a training batch, and of a test batch.
 MOST_NUMBERS, BATCH_NUMBERS, TEST_NUMBERS = 2**31, 2**26, 2**25
+
+logger = logging.getLogger(__name__)
 
 
 def _digest(tasks: list[Any]) -> str:
@@ -208,6 +211,8 @@ class Reinforcement(Tasks):
         }
 
     def reported(self, score: Score, learner: Learner, recipe: Recipe) -> dict[str, Any]:
+        if absent := [key for key in self.info_keys if key not in score.beside]:
+            logger.warning(f"No test episode's info held {listed(absent)}. Check the spelling in 'info_keys'.")
         if not self.online:
             return {"optimal": score.beside["optimal"].mean} if "optimal" in score.beside else {}
         curve = score.curves["by_episode"]

@@ -129,7 +129,8 @@ def _file(path: Path, sheet: str | None) -> dict[str, Rows]:
         try:
             book = load_workbook(io.BytesIO(content))
             visible = [each.name for each in book.sheets_metadata if each.visible == SheetVisibleEnum.Visible]
-            tabs = [book.get_sheet_by_name(name, load_merged_cells=False) for name in ([sheet] if sheet else visible)]
+            chosen = [str(sheet)] if sheet else visible
+            tabs = [book.get_sheet_by_name(name, load_merged_cells=False) for name in chosen]
         except CalamineError as error:
             raise UserError(f"{path} cannot be read: {error!r}. Check any --sheet, or save the file again.") from None
         return {repr(tab.name): enumerate(([*map(_text, r)] for r in tab.iter_rows()), 1) for tab in tabs if tab.height}
@@ -156,7 +157,10 @@ def _split(lines: list[str], separator: str) -> Rows:
 
 def _frame(frame: Any, wanted: Names) -> Rows:
     if not hasattr(frame, "items"):  # A polars frame, or a list of records.
-        frame = frame.to_dict() if hasattr(frame, "to_dict") else pd.DataFrame(frame)
+        try:
+            frame = frame.to_dict() if hasattr(frame, "to_dict") else pd.DataFrame(frame)
+        except (TypeError, ValueError):
+            raise UserError(f"Expected a path or a pandas or polars frame, but got a {type(frame).__name__}.") from None
     if isinstance(frame, pd.DataFrame) and set(frame.index.names) - {None, *frame.columns}:
         frame = frame.reset_index(allow_duplicates=True)
     given = [(key, pd.Series(it) if isinstance(it, dict) or np.isscalar(it) else it) for key, it in frame.items()]
