@@ -44,6 +44,8 @@ SAME = {
     "a name twice in a title": "y by t and y by id\n" + CLEAN,
     "a name twice in a note": CLEAN.replace("y\n", "y,note\n").replace(",3", ",3,at t 0 or t 1"),
     "numpy's savetxt": "# " + CLEAN.replace(",", " "),
+    "marks of direction": CLEAN.replace("t,", "\u200et,").replace("-1", "\u200e-1"),
+    "a DOS end of file": CLEAN.rstrip() + "\x1a",
     "padded with NUL": CLEAN.replace("a,", "a\0\0,"),
 }
 REFUSED = {
@@ -57,6 +59,7 @@ REFUSED = {
     "id,t,y,y\na,0,1,2\n": "2 columns named 'y'",
     "id,time,y\na,0,1\n": "no header with id, t, y. Found: id, time, y",
     'id,t,y,note\na,0,1,"about\na,1,2,"so"\n': "line 2 has a quote",
+    '"id,t,y"\n"a,0,1"\n': "share one cell",
     'id,t,y\na,0,"1': "line 2 has a quote",
     "id,t,y\n": "no rows",
     "": "Found: nothing",
@@ -207,7 +210,7 @@ def test_a_sheet_may_be_named_by_a_number():
 def test_hidden_and_empty_sheets_draw_no_remark_unless_the_columns_are_missing(caplog):
     assert values(workbook(["old"], old=ROWS[:2], data=ROWS, empty=[])) == VALUES
     assert not caplog.text
-    with pytest.raises(UserError, match="hidden sheet is read only with --sheet"):
+    with pytest.raises(UserError, match="hidden sheet needs --sheet"):
         values(workbook(["data"], data=ROWS))
 
 

@@ -23,13 +23,16 @@ _TIME = r"([ t,]+(at )?\d\d?(:?\d\d(:?\d\d(\.\d+)?)?)?( ?[ap]m)?( ?[+-]\d\d?(:?\
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:\d\d)?)?")
 _NAMED = re.compile(rf"{_MONTH}.*\d|\d.*{_MONTH}")
 _NUMERIC = re.compile(
-    rf"([a-z]+,? |[\d:]+( ?[ap]m)?,? )?\d{{4}}[-/.] ?\d\d?[-/.] ?\d\d?\.?{_TIME}"
+    rf"([a-z]+,? )?\d{{4}}[-/.] ?\d\d?[-/.] ?\d\d?\.?{_TIME}"
     r"|\d{4}([-/]|\. )\d\d?|\d{8}(t?\d{4,6}z?)?"
 )
 _CLOCK = re.compile(r"(?:(-?\d+) days?,? \+?)?(-)?(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))? ?([ap]m)?")
 _PLAINER = {
     re.compile(pattern): plain
     for pattern, plain in {
+        r"[\u200e\u200f]": "",  # Windows puts marks of direction between a date's parts.
+        r"^(\d\d?:[\d:]+(?: ?[ap]m)?),? (.*[-/.]\d+)$": r"\2 \1",
+        r"^((?:19|20)\d\d)(\d\d)(\d\d)(?:[ _](?=\d\d:?\d\d)|(?=\d\d$))": r"\1-\2-\3 ",
         r"^(\d{4})[年년] ?(\d\d?)[月월] ?(\d\d?)[日일]": r"\1-\2-\3",
         r"^(\d{4})[年년] ?(\d\d?)[月월]$": r"\1-\2",
         r"^(\d{4}-\d\d-\d\d)/\d{4}-\d\d-\d\d$": r"\1",  # A period counts as its first day.

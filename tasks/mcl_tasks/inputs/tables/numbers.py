@@ -7,7 +7,7 @@ DecimalMark = Literal[".", ","]
 
 _NUMBER = re.compile(r"[+-]?((\d+|[1-9]\d{0,2}((,\d\d)*,\d{3}|([ ',]\d{3})+))(\.\d*)?|\.\d+)([eE](-\d+|\+?0*\d\d?))?")
 UNIT = re.compile(r"(?<![\d.])[$€£¥₹] ?| ?[%$€£¥₹](?![\d.])")
-_PLAIN = {mark: str.maketrans(f"{mark}{group}\u2019\u2013\uff0e\uff0d", ".,'-.-") for mark, group in (".,", ",.")}
+_PLAIN = {pair[0]: str.maketrans(f"{pair}\u2019\u2013\uff0e\uff0d", ".,'-.-", "\u200e\u200f") for pair in (".,", ",.")}
 
 
 class Exact(str):

@@ -44,7 +44,7 @@ def _tidy(text: str) -> str:
 
 def _named(header: list[str], names: Names) -> list[str]:
     """The header, spelled as the names are. Case, spaces and underscores matter only where they tell headings apart."""
-    for ignored in ("", r"^#|[\s_.]|\b-\b"):
+    for ignored in ("", r"^#|[\s_.\u200e\u200f]|\b-\b"):
         loose = {text: re.sub(ignored, "", normalize("NFKC", _tidy(text)).casefold()) for text in (*header, *names)}
         missing = {loose[name]: name for name in reversed(names) if name not in header}
         header = [cell if cell in names else missing.get(loose[cell], cell) for cell in header]
@@ -97,7 +97,8 @@ class Sheet:
                 if (shown := {*_named(row, wanted)} & {*wanted}) >= {*names} and (reading != " " or len(shown) > 1):
                     return reading, row[1:] if (reading, row[0]) == (" ", "#") else row, rows  # numpy's comment sign.
                 widest = max(widest, [cell for cell in row if cell and reading != " "], key=len)
-        hint = " A hidden sheet is read only with --sheet." if self.workbook else ""
+        joined = len(widest) == 1 < len(names) and all(name in widest[0] for name in names)
+        hint = " They share one cell. Split it." if joined else " A hidden sheet needs --sheet." * self.workbook
         raise UserError(f"{self.path} has no header with {listed(names)}. Found: {listed(widest) or 'nothing'}.{hint}")
 
     def where(self, index: int) -> str:
@@ -138,7 +139,7 @@ def _file(path: Path, sheet: str | None) -> dict[str, Rows]:
     match = from_bytes(content, steps=1, chunk_size=0, cp_isolation=ENCODINGS, preemptive_behaviour=False)[0]
     if not match.encoding.startswith("utf"):
         logger.warning(f"{path} is not Unicode, so it is read as Western European. For other scripts, save as UTF-8.")
-    lines = io.StringIO(re.sub("[\0\ufeff]", "", str(match)).rstrip() + "\n", newline=None).readlines()
+    lines = io.StringIO(re.sub("[\0\ufeff]|\x1a$", "", str(match)).rstrip() + "\n", newline=None).readlines()
     return {separator: _split(lines, separator) for separator in SEPARATORS}
 
 
