@@ -31,7 +31,6 @@ _PLAINER = {
     re.compile(pattern): plain
     for pattern, plain in {
         r"[\u200e\u200f]": "",  # Windows puts marks of direction between a date's parts.
-        r"^(\d\d?:[\d:]+(?: ?[ap]m)?),? (.*[-/.]\d+)$": r"\2 \1",
         r"^((?:19|20)\d\d)(\d\d)(\d\d)(?:[ _](?=\d\d:?\d\d)|(?=\d\d$))": r"\1-\2-\3 ",
         r"^(\d{4})[年년] ?(\d\d?)[月월] ?(\d\d?)[日일]": r"\1-\2-\3",
         r"^(\d{4})[年년] ?(\d\d?)[月월]$": r"\1-\2",
@@ -45,6 +44,8 @@ _PLAINER = {
         r"(?<=[a-z]\d{4}):": " ",
         r"(?<=:\d\d:\d\d),(?=\d)": ".",
         r"([ap])\. ?m\.": r"\1m",
+        # A time goes after its date. This comes once "p.m." is plain, so that it goes along.
+        r"^(\d\d?(?:[\d:.]* ?[ap]m|:[\d:.]+)(?: utc| gmt)?),? (?![ap]m|utc|gmt)(.*\d\.?)$": r"\2 \1",
         r"^(-?)pt(\d+)h(\d\d)m([\d.]+)s$": r"\1\2:\3:\4",  # A duration in OpenDocument.
     }.items()
 }
