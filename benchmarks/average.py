@@ -10,7 +10,7 @@ import sys
 
 import torch
 
-from mcl.runs import Run, State
+from mcl.storage.runs import Run, State
 
 
 def main(runs: list[Run], out: Run) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 
 import mcl
-from mcl.hardware import keep_freed_memory
+from mcl.runtime.hardware import keep_freed_memory
 from mcl_tasks import Images
 from mcl_tasks.inputs.images.preprocessing import Preprocessing
 

@@ -12,8 +12,8 @@ from pathlib import Path
 import torch
 from races import RACES
 
-from mcl.hardware import keep_freed_memory
-from mcl.progress import console
+from mcl.runtime.hardware import keep_freed_memory
+from mcl.runtime.progress import console
 from mcl_tasks.experiments.prose import as_lines
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -16,7 +16,7 @@ import torch
 import transformers
 from PIL import Image
 
-from mcl.hardware import keep_freed_memory
+from mcl.runtime.hardware import keep_freed_memory
 from mcl_tasks import Classifier
 from mcl_tasks.inputs.base import Embedded
 from mcl_tasks.inputs.embedding import Store, embed

@@ -14,10 +14,10 @@ import torch
 import torch.nn.functional as F
 
 import mcl
-from mcl.hardware import keep_freed_memory
 from mcl.learners.metric import cosines
 from mcl.learners.pretrain import Pretrain
-from mcl.runs import Run
+from mcl.runtime.hardware import keep_freed_memory
+from mcl.storage.runs import Run
 from mcl_tasks.classification.episodes import cross_entropy
 from mcl_tasks.classification.pretraining import Pretraining
 

@@ -20,7 +20,7 @@ from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
 import mcl
-from mcl.engine import Trainer
+from mcl.training.engine import Trainer
 from mcl_tasks import Images, Reinforcement, Sinusoid
 
 # EasyFSL 1.5 passes an argument that current torch's Sampler no longer takes.

@@ -18,8 +18,8 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 import mcl
-from mcl.engine import Trainer
-from mcl.hardware import has_fast_bf16, keep_freed_memory
+from mcl.runtime.hardware import has_fast_bf16, keep_freed_memory
+from mcl.training.engine import Trainer
 from mcl_tasks import Images
 from mcl_tasks.inputs.images.preprocessing import Preprocessing
 

@@ -4,9 +4,7 @@ from mcl.checks.contract import check_learner
 from mcl.components import MetaComponents
 from mcl.encoders.base import MLP, Encoder
 from mcl.encoders.scope import Scope
-from mcl.engine import train
 from mcl.errors import UserError
-from mcl.evaluation import evaluate
 from mcl.learners import METHODS
 from mcl.learners.base import HeadLearner, Learner
 from mcl.learners.conditioned import CAVIA, Concat, Pooled
@@ -14,15 +12,17 @@ from mcl.learners.gradient import ANIL, MAML, MetaSGD
 from mcl.learners.l2ae import L2AE, L2AED
 from mcl.learners.mcl import AMCL, MCL
 from mcl.learners.metric import Cosine, Matching, ProtoNet, Relation
+from mcl.learners.online import Online
 from mcl.learners.processes.mixture import AMCLProcess
 from mcl.learners.ridge import AMCLRidge
 from mcl.learners.whitened import Whitened
-from mcl.online import Online
 from mcl.protocol import Examples, Given, Spec
 from mcl.random import TaskRandom
 from mcl.recipe import Recipe
 from mcl.scores import Score
 from mcl.tasks import Tasks
+from mcl.training.engine import train
+from mcl.training.evaluation import evaluate
 
 __all__ = [
     "AMCL", "ANIL", "CAVIA", "L2AE", "L2AED", "MAML", "MCL", "METHODS", "MLP", "AMCLProcess", "AMCLRidge", "Concat",

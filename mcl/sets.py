@@ -2,7 +2,7 @@
 
 A set function takes items [tasks, examples, features] and members [tasks, sets, examples], true where an
 example belongs to a set, and returns [tasks, sets, features]. Padding belongs to no set. Any such module can be a
-method's `pooling`. One that also has the two forms of `mcl.online.Memory` serves online.
+method's `pooling`. One that also has the two forms of `mcl.learners.online.Memory` serves online.
 """
 
 from copy import deepcopy
@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from mcl.errors import UserError
-from mcl.hardware import on_cpu
-from mcl.plugins import resolve
+from mcl.runtime.hardware import on_cpu
+from mcl.runtime.plugins import resolve
 
 Pooling = str | nn.Module | type[nn.Module]
 """A name from `set_function`, a module, or its class, which is given the count of features."""

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from mcl.learners.l2ae import ChannelAttention
-from mcl.runs import Run
+from mcl.storage.runs import Run
 from mcl_tasks import Images, Sinusoid, load
 from mcl_tasks.classification.analyses import _with_outliers
 from mcl_tasks.experiments.domain import Domain, methods_for

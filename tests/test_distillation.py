@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 import mcl
-from mcl.runs import Run
+from mcl.storage.runs import Run
 
 SCRIPT = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "distil.py"))
 BRIEF = "--set validations=1 --set validation_episodes=2 --set episodes=2 --set group=8"

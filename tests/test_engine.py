@@ -14,8 +14,8 @@ import pytest
 import torch
 
 import mcl
-from mcl.optimizers import Soap, make_optimizer
-from mcl.runs import Run
+from mcl.storage.runs import Run
+from mcl.training.optimizers import Soap, make_optimizer
 from mcl_tasks import Sinusoid, load
 
 SHORT = mcl.Recipe(steps=24, batch=6, validations=4, validation_episodes=8, episodes=8)

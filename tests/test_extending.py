@@ -18,8 +18,8 @@ import torch
 
 import mcl
 from manual import ROOT, blocks, write_files
-from mcl.engine import Trainer
-from mcl.runs import Run
+from mcl.storage.runs import Run
+from mcl.training.engine import Trainer
 from mcl_tasks import Domain, Sinusoid, load, plan
 
 PAGE = ROOT / "docs" / "methods.md"

@@ -12,8 +12,8 @@ import gymnasium
 import numpy as np
 import pytest
 
-from mcl.results import same_tasks
-from mcl.runs import FORMAT, Run
+from mcl.storage.runs import FORMAT, Run
+from mcl.training.results import same_tasks
 from mcl_tasks import Agent, Classifier, Policy, Regressor, load, open_model, plan
 
 FIXTURES = Path(__file__).resolve().parent / "fixtures"

@@ -15,8 +15,8 @@ import torch
 import mcl
 from mcl import files
 from mcl.errors import listed
-from mcl.hardware import pick_device
-from mcl.runs import Run
+from mcl.runtime.hardware import pick_device
+from mcl.storage.runs import Run
 from mcl_tasks import Sinusoid, plan
 
 SHORT = mcl.Recipe(steps=6, batch=2, validations=3, validation_episodes=2, episodes=2)

@@ -11,7 +11,7 @@ from torch import nn
 
 import mcl
 from mcl.learners.pretrain import Pretrain
-from mcl.runs import Run
+from mcl.storage.runs import Run
 from mcl_tasks import Images, TaskSets, load
 from mcl_tasks.classification.augmentation import augment
 from mcl_tasks.classification.datasets.catalogue import DATA_SETS

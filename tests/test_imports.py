@@ -38,7 +38,7 @@ ABOVE_DOMAINS = [f"mcl_tasks.experiments.{name}" for name in ("experiment", "reg
 FORBIDDEN = {
     "mcl": ["mcl_tasks", "mcl_envs", "mcl_cli", "gymnasium", "matplotlib"],
     "mcl.encoders": ["mcl.learners", "mcl.protocol", "mcl.tasks"],
-    "mcl.learners": ["mcl.tasks", "mcl.engine", "mcl.runs", "mcl.files"],
+    "mcl.learners": ["mcl.tasks", "mcl.training.engine", "mcl.storage.runs", "mcl.files"],
     "mcl_envs": ["mcl", "mcl_tasks", "mcl_cli", "torch"],
     "mcl_tasks": ["mcl_cli", "typer"],
     "mcl_tasks.inputs": [*DOMAINS, "mcl_tasks.experiments", "mcl_tasks.models", "mcl.learners", "mcl.tasks"],
@@ -66,7 +66,7 @@ def test_inputs_know_no_episode_and_no_method():
 
 
 def test_there_is_no_circle():
-    assert IMPORTS["mcl.engine"] >= {"mcl.runs", "mcl.distributed"}
+    assert IMPORTS["mcl.training.engine"] >= {"mcl.storage.runs", "mcl.runtime.distributed"}
     TopologicalSorter(IMPORTS).prepare()  # It raises on a circle, and names it.
 
 

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image, ImageDraw
 
 import mcl
-from mcl.runs import Run
+from mcl.storage.runs import Run
 from mcl_tasks import Classifier, load
 
 ROOT = Path(__file__).parents[1]

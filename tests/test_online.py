@@ -18,8 +18,8 @@ from torch import nn
 
 import mcl
 import worlds
-from mcl.engine import Trainer
 from mcl.sets import MaxSum
+from mcl.training.engine import Trainer
 from mcl_tasks import Agent, Policy, Reinforcement, load
 from mcl_tasks.reinforcement.online import sampling, training
 from mcl_tasks.reinforcement.online.scaffold import Units

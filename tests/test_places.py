@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import mcl
-from mcl.runs import Run
+from mcl.storage.runs import Run
 
 SCRIPT = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "places.py"))
 

@@ -16,8 +16,8 @@ import mcl
 import mcl_cli
 import mcl_envs
 import mcl_tasks
-from mcl.results import same_tasks
 from mcl.settings import setting_names
+from mcl.training.results import same_tasks
 from mcl_tasks import Classifier, Regressor
 from mcl_tasks.experiments.planning import divide
 from mcl_tasks.experiments.registry import DOMAINS

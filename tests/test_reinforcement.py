@@ -17,7 +17,7 @@ from stable_baselines3.common.torch_layers import CombinedExtractor
 
 import mcl
 import worlds
-from mcl.engine import Trainer
+from mcl.training.engine import Trainer
 from mcl_tasks import Policy, Reinforcement, load
 from mcl_tasks.reinforcement.ppo import advantages
 from mcl_tasks.reinforcement.rollouts import Rollouts

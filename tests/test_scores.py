@@ -10,8 +10,8 @@ import torch
 from scipy import stats
 
 import mcl
-from mcl.results import paired
-from mcl.runs import Run
+from mcl.storage.runs import Run
+from mcl.training.results import paired
 from mcl_tasks import Sinusoid, load, plan
 from mcl_tasks.experiments.prose import sentences
 from mcl_tasks.experiments.sweep import pooled_over_seeds

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, BadParameter, Option
 
 if TYPE_CHECKING:
-    from mcl.runs import Run
+    from mcl.storage.runs import Run
 
 
 class Style(StrEnum):

@@ -13,8 +13,8 @@ from typing import Any
 def working() -> Iterator[None]:
     """Set the process up for training. The library's log and warnings, and whatever users' environments print,
     go to standard error."""
-    from mcl.hardware import keep_freed_memory
-    from mcl.progress import console, printable, shown
+    from mcl.runtime.hardware import keep_freed_memory
+    from mcl.runtime.progress import console, printable, shown
 
     keep_freed_memory()
     with shown(insist=True), warnings.catch_warnings(), redirect_stdout(sys.stderr):
@@ -27,8 +27,8 @@ def working() -> Iterator[None]:
 def explained(error: Exception) -> str | None:
     """The message for an error that is about the user's input or machine. Any other is a fault, and keeps its trace."""
     from mcl import UserError
-    from mcl.hardware import is_out_of_memory
-    from mcl.progress import printable
+    from mcl.runtime.hardware import is_out_of_memory
+    from mcl.runtime.progress import printable
 
     if is_out_of_memory(error):
         return "There is not enough memory. Lower the sizes that you set, such as 'batch'."
@@ -41,7 +41,7 @@ def explained(error: Exception) -> str | None:
 
 def emit(value: Any, lines: list[str], as_json: bool) -> None:
     """Each of the lines stays one, whatever a user's name in it holds."""
-    from mcl.distributed import rank
+    from mcl.runtime.distributed import rank
 
     if rank() == 0:
         print(json.dumps(value) if as_json else "\n".join(map(escaped, lines)))
@@ -51,7 +51,7 @@ def escaped(text: str, breaks: bool = False) -> str:
     """Control codes are spelled out, and so are tabs and line ends unless `breaks` may stay."""
     if text.isprintable():
         return text
-    from mcl.progress import printable
+    from mcl.runtime.progress import printable
 
     if breaks:
         return "\r".join(map(printable, text.split("\r")))

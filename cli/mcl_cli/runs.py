@@ -27,8 +27,8 @@ def evaluate(
 ) -> None:
     """Test runs again. Several give a paired comparison with the first."""
     with working():
-        from mcl.results import paired
-        from mcl.runs import Run
+        from mcl.storage.runs import Run
+        from mcl.training.results import paired
         from mcl_tasks.experiments.comparing import evaluate_runs
         from mcl_tasks.experiments.prose import as_lines, comparison
 
@@ -58,7 +58,7 @@ def resume(
 ) -> None:
     """Go on after an interruption, to the result of an unbroken run."""
     with working():
-        from mcl.runs import Run
+        from mcl.storage.runs import Run
         from mcl_tasks.experiments.experiment import resume
 
         run = Run(folder)

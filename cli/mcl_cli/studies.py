@@ -26,7 +26,7 @@ def report(
 ) -> None:
     """Write one self-contained HTML page about runs."""
     with working():
-        from mcl.runs import Run
+        from mcl.storage.runs import Run
         from mcl_tasks.experiments.report import write_report, write_tensorboard
 
         out = out or (folders[0] if len(folders) == 1 else Path()) / "report.html"
@@ -49,7 +49,7 @@ def analyse(
     """Redo one of the papers' analyses on a run on images. The picture joins the run's plots."""
     with working():
         from mcl import UserError
-        from mcl.runs import Run
+        from mcl.storage.runs import Run
         from mcl_tasks import Images, load, plotting
         from mcl_tasks.classification.analyses import ANALYSES
         from mcl_tasks.experiments.prose import written

@@ -11,7 +11,7 @@ from mcl_cli.output import emit_results, working
 
 def start(command: str, settings: dict[str, Any], out: Path | None, device: str, as_json: bool) -> None:
     with working():
-        from mcl.runs import Run
+        from mcl.storage.runs import Run
         from mcl_tasks import plan
 
         if out:

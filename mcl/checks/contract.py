@@ -12,13 +12,13 @@ import torch
 from torch import Tensor
 
 from mcl.checks.problems import KINDS, Problem, spec_of, toy
-from mcl.designs import method_named
 from mcl.errors import UserError, listed
 from mcl.learners.base import Learner
-from mcl.online import Online
+from mcl.learners.online import Online
 from mcl.protocol import Examples, Predictor
 from mcl.random import seeded
 from mcl.settings import setting_names
+from mcl.storage.building import method_named
 
 
 def _close(one: Tensor, other: Tensor) -> bool:

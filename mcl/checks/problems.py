@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from mcl.encoders.base import MLP
 from mcl.encoders.convnets import Conv4
 from mcl.learners.base import Learner
-from mcl.online import TrialSpec
+from mcl.learners.online import TrialSpec
 from mcl.protocol import Examples, Kind, Spec
 
 TASKS, WAYS = 3, 3

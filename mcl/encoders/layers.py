@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from mcl.encoders import fast, plain
 from mcl.encoders.scope import Scope
-from mcl.hardware import on_cpu
+from mcl.runtime.hardware import on_cpu
 
 # The one switch between the fast kernels and torch's own operations.
 kernels = plain if os.environ.get("MCL_PLAIN_KERNELS") else fast

@@ -10,8 +10,8 @@ from torch import Tensor
 from mcl.encoders.scope import Scope
 from mcl.inner import descend
 from mcl.learners.gradient import Descending, linear_head
+from mcl.learners.online import Forgetful, Online
 from mcl.learners.summarising import Summarising
-from mcl.online import Forgetful, Online
 from mcl.protocol import Examples, Kind, Predictor
 from mcl.settings import Count, Positive
 

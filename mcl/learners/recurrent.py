@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mcl.learners.gradient import linear_head
-from mcl.online import Online, lively
+from mcl.learners.online import Online, lively
 from mcl.settings import Width
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from torch import nn
 
 from mcl.errors import UserError
-from mcl.online import Online, TrialSpec, lively
+from mcl.learners.online import Online, TrialSpec, lively
 from mcl.sets import ContextEncoder, Pooling, set_function
 from mcl.settings import Width
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from mcl import UserError, files
-from mcl.runs import Run
+from mcl.storage.runs import Run
 from mcl_tasks.classification.classifier.model import Classifier
 from mcl_tasks.models import check_free, read_model
 from mcl_tasks.regression.regressor import Regressor

@@ -9,7 +9,7 @@ from torch import Tensor
 from mcl.encoders import plain
 from mcl.encoders.fast import patches, pooling, winograd
 from mcl.encoders.fast.first_layer import output_statistics
-from mcl.hardware import on_cpu
+from mcl.runtime.hardware import on_cpu
 
 CACHE = 2**20
 

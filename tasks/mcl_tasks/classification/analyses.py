@@ -14,8 +14,8 @@ from mcl import MCL, HeadLearner, Learner, Scope, Score, TaskRandom, UserError
 from mcl.learners.l2ae import ChannelAttention
 from mcl.learners.metric import closeness, cosines
 from mcl.random import Split
-from mcl.results import figure
 from mcl.sets import set_means
+from mcl.training.results import figure
 from mcl_tasks.classification.datasets.shapes import COLOURS, SIDES
 from mcl_tasks.classification.episodes import accuracy, draw_rows, episode
 from mcl_tasks.classification.plots import show

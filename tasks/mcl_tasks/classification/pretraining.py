@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mcl import Examples, Given, Recipe, Spec, TaskRandom
-from mcl.distributed import world_size
+from mcl.runtime.distributed import world_size
 from mcl.settings import Natural, Share, Width
 from mcl_tasks.classification.augmentation import augmented, quarter_turned
 from mcl_tasks.classification.tasks import Images, Strength

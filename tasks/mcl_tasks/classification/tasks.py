@@ -14,14 +14,14 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from mcl import Examples, Given, HeadLearner, Learner, Recipe, Scope, Score, Spec, TaskRandom, Tasks, UserError
-from mcl.distributed import world_size
 from mcl.learners.l2ae import L2AE
 from mcl.learners.metric import Cosine, ProtoNet, closeness, cosines
 from mcl.protocol import Predictor
 from mcl.random import SPLITS, Split
-from mcl.runs import Run
+from mcl.runtime.distributed import world_size
 from mcl.sets import set_means
 from mcl.settings import Count, setting_names
+from mcl.storage.runs import Run
 from mcl_tasks.classification.augmentation import augmented
 from mcl_tasks.classification.datasets.catalogue import DATA_SETS
 from mcl_tasks.classification.datasets.layouts import Classes

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from mcl import METHODS
-from mcl.designs import is_made_with, method_named
-from mcl.hardware import pick_device
-from mcl.results import Results, summarise
-from mcl.runs import Run
+from mcl.runtime.hardware import pick_device
+from mcl.storage.building import is_made_with, method_named
+from mcl.storage.runs import Run
+from mcl.training.results import Results, summarise
 from mcl_tasks.experiments.domain import Settings
 from mcl_tasks.experiments.experiment import trained
 from mcl_tasks.experiments.registry import domain_named, is_made_on

@@ -10,16 +10,17 @@ from pathlib import Path
 from typing import Any
 
 import mcl
-from mcl import Learner, Recipe, Score, Tasks, UserError, distributed, files
-from mcl.designs import method_of, own_code, stored_settings
-from mcl.engine import Callback
-from mcl.evaluation import final_test
-from mcl.hardware import pick_device
-from mcl.plugins import as_given, own_name
-from mcl.progress import shown
-from mcl.results import Results
-from mcl.runs import Run
+from mcl import Learner, Recipe, Score, Tasks, UserError, files
+from mcl.runtime import distributed
+from mcl.runtime.hardware import pick_device
+from mcl.runtime.plugins import as_given, own_name
+from mcl.runtime.progress import shown
 from mcl.settings import OWN_OBJECT, check_names, setting_names
+from mcl.storage.building import method_of, own_code, stored_settings
+from mcl.storage.runs import Run
+from mcl.training.engine import Callback
+from mcl.training.evaluation import final_test
+from mcl.training.results import Results
 from mcl_tasks import plotting
 from mcl_tasks.experiments.domain import Domain, Settings
 from mcl_tasks.experiments.planning import divide

@@ -4,9 +4,9 @@ from dataclasses import fields
 from typing import Any
 
 from mcl import METHODS, Learner, Recipe, UserError
-from mcl.designs import method_named
-from mcl.plugins import own_name
+from mcl.runtime.plugins import own_name
 from mcl.settings import check_names, setting_names
+from mcl.storage.building import method_named
 from mcl_tasks.experiments.domain import Domain, Settings
 
 PARTS = ("tasks", "learner", "recipe")

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from mcl import UserError
-from mcl.results import Results, paired
+from mcl.training.results import Results, paired
 
 SHARES = ("accuracy", "success", "coverage")
 

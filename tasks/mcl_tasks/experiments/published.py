@@ -3,7 +3,7 @@
 from typing import Any
 
 from mcl import Learner, Tasks
-from mcl.plugins import own_name
+from mcl.runtime.plugins import own_name
 
 # (data set or tasks, backbone, method, ways) -> shots -> figure
 _FIGURES: dict[tuple[str, str, str, int], dict[int, float]] = {

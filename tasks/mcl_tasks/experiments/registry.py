@@ -4,8 +4,8 @@ from dataclasses import replace
 from typing import Any
 
 from mcl import METHODS, Tasks, UserError
-from mcl.designs import Design
-from mcl.plugins import as_given, is_named, own_name, registered, resolve
+from mcl.runtime.plugins import as_given, is_named, own_name, registered, resolve
+from mcl.storage.building import Design
 from mcl_tasks.classification.presets import IMAGES, PRETRAINING
 from mcl_tasks.experiments.domain import Domain, Settings
 from mcl_tasks.regression.presets import GP, SINUSOID, TABLE

@@ -11,8 +11,8 @@ from typing import Any
 
 from mcl import UserError
 from mcl.files import write_page
-from mcl.results import Results
-from mcl.runs import Run
+from mcl.storage.runs import Run
+from mcl.training.results import Results
 from mcl_tasks.experiments.prose import comparison, sentences
 from mcl_tasks.plotting import learning_curves
 

@@ -9,11 +9,12 @@ from urllib.parse import quote
 
 import numpy as np
 
-from mcl import Score, UserError, distributed
+from mcl import Score, UserError
 from mcl.errors import DivergedError, check_size
 from mcl.files import read_json, write_json
-from mcl.results import Results, finite, over_seeds, same_tasks, score_of
-from mcl.runs import Run
+from mcl.runtime import distributed
+from mcl.storage.runs import Run
+from mcl.training.results import Results, finite, over_seeds, same_tasks, score_of
 from mcl_tasks.experiments.domain import Domain, Settings
 from mcl_tasks.experiments.experiment import Experiment
 

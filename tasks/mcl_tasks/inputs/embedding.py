@@ -15,7 +15,7 @@ import torch
 
 from mcl import UserError
 from mcl.errors import quoted
-from mcl.progress import progress
+from mcl.runtime.progress import progress
 from mcl_tasks.inputs.base import Embedded, Input
 from mcl_tasks.inputs.cache import cache_folder
 

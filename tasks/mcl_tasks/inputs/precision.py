@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from mcl.hardware import has_fast_bf16
+from mcl.runtime.hardware import has_fast_bf16
 
 FEWEST_WEIGHTS, FEWEST_ITEMS = 5_000_000, 8
 TOLERANCE = 0.1

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 
 from mcl import UserError
 from mcl.errors import quoted
-from mcl.hardware import pick_device
+from mcl.runtime.hardware import pick_device
 from mcl_tasks.inputs.base import BlankError, Embedded, Graph, Input, one_column
 from mcl_tasks.inputs.hub import Pretrained, from_pretrained, loading
 from mcl_tasks.inputs.precision import Precision

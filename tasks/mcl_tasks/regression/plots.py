@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from mcl import MCL, Given, Learner, TaskRandom
-from mcl.progress import printable
+from mcl.runtime.progress import printable
 from mcl_tasks.inputs.tables.columns import Column
 from mcl_tasks.plotting import literal, panels
 from mcl_tasks.regression.gp import GaussianCurves

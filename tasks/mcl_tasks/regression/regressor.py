@@ -13,11 +13,11 @@ from pydantic import TypeAdapter
 from torch import Tensor
 
 from mcl import UserError
-from mcl.designs import build_learner
 from mcl.errors import listed
 from mcl.files import under
 from mcl.learners.processes.mixture import AMCLProcess
-from mcl.runs import Run
+from mcl.storage.building import build_learner
+from mcl.storage.runs import Run
 from mcl_tasks import plotting
 from mcl_tasks.inputs.tables.columns import complete, labels
 from mcl_tasks.inputs.tables.dates import DateOrder

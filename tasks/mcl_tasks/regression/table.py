@@ -16,9 +16,9 @@ from torch import Tensor
 from mcl import Examples, Given, Learner, Recipe, Score, Spec, TaskRandom, Tasks, UserError, evaluate, train
 from mcl.errors import listed
 from mcl.learners.processes.mixture import AMCLProcess
-from mcl.progress import progress, shown
 from mcl.protocol import Predictor
 from mcl.random import Split
+from mcl.runtime.progress import progress, shown
 from mcl.settings import Count
 from mcl_tasks.inputs.tables.columns import Column, encode, fit_columns, is_categorical
 from mcl_tasks.inputs.tables.dates import DateOrder

@@ -11,7 +11,7 @@ from gymnasium.spaces import flatdim
 from torch import Tensor, nn
 
 from mcl import MLP, Encoder, Learner, Spec, UserError
-from mcl.online import TrialSpec, lively
+from mcl.learners.online import TrialSpec, lively
 from mcl_envs.spaces import leaves, parts
 from mcl_tasks.inputs.spaces import as_json, from_json
 from mcl_tasks.reinforcement.actions import Actions, actions_of

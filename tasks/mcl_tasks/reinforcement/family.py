@@ -14,8 +14,8 @@ from torch import Tensor
 
 from mcl import TaskRandom, UserError
 from mcl.errors import quoted
-from mcl.plugins import module_named
 from mcl.random import SPLITS
+from mcl.runtime.plugins import module_named
 from mcl_envs.copies import Assignment, Copy, Env, Setter, make, method_of, takes_task
 from mcl_tasks.inputs.spaces import blaming
 from mcl_tasks.reinforcement.running import Running, Vector

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from mcl import Learner, UserError, files
-from mcl.designs import build_learner, describe_learner
+from mcl.storage.building import build_learner, describe_learner
 from mcl_tasks.models import write_model
 from mcl_tasks.reinforcement.design import Design, design_of
 

@@ -19,8 +19,8 @@ from mcl import Learner, Recipe, Score, Spec, TaskRandom, Tasks, UserError
 from mcl.errors import check_size, listed
 from mcl.protocol import Predictor
 from mcl.random import Split
-from mcl.results import finite
 from mcl.settings import OWN_OBJECT, Count, NonNegative, Positive, Width
+from mcl.training.results import finite
 from mcl_envs.copies import Setter, method_of
 from mcl_tasks.reinforcement.actions import actions_of
 from mcl_tasks.reinforcement.batches import Batch

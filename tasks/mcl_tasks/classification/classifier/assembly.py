@@ -7,9 +7,9 @@ from typing import Any, Self
 from torch import Tensor
 
 from mcl import HeadLearner, UserError
-from mcl.designs import build_learner
-from mcl.runs import Run
 from mcl.settings import OWN_OBJECT, setting_names
+from mcl.storage.building import build_learner
+from mcl.storage.runs import Run
 from mcl_tasks.classification.classifier.heads import Head, LayersHead, LearnerHead
 from mcl_tasks.classification.episodes import class_spec
 from mcl_tasks.inputs.base import Input

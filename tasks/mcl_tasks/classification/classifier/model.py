@@ -16,7 +16,7 @@ from sklearn.metrics import accuracy_score
 from mcl import UserError
 from mcl.errors import check_size, listed, quoted
 from mcl.files import under
-from mcl.runs import Run
+from mcl.storage.runs import Run
 from mcl_tasks.classification.classifier.assembly import Assembly
 from mcl_tasks.classification.classifier.contact_sheet import LeastCertain, write_contact_sheet
 from mcl_tasks.classification.classifier.knowledge import (

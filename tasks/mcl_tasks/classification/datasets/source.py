@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from mcl import UserError
-from mcl.progress import progress
 from mcl.random import Split
+from mcl.runtime.progress import progress
 from mcl_tasks.classification.datasets.catalogue import DATA_SETS, data_set, divide
 from mcl_tasks.classification.datasets.layouts import Classes, Entry, Layout
 from mcl_tasks.inputs.cache import Rows, cached, fingerprint

@@ -17,8 +17,8 @@ from mcl.encoders.convnets import Chain, Conv4, ResNet12
 from mcl.errors import listed
 from mcl.files import under
 from mcl.random import seeded
-from mcl.runs import Run
 from mcl.settings import Configurable
+from mcl.storage.runs import Run
 from mcl_tasks.inputs.images.encoder import ChannelsFirst, ImageEncoder
 from mcl_tasks.inputs.images.hub import HubEncoder, HubModel
 from mcl_tasks.inputs.images.preprocessing import Preprocessing

@@ -12,7 +12,7 @@ from mcl import Encoder, Scope, UserError
 from mcl.encoders.base import Folded
 from mcl.encoders.covariance import with_covariance
 from mcl.encoders.plain import per_image
-from mcl.hardware import has_fast_bf16
+from mcl.runtime.hardware import has_fast_bf16
 from mcl.sets import set_means
 from mcl_tasks.inputs.images.hub import IMAGENET_MEAN, IMAGENET_STD, HubEncoder
 from mcl_tasks.inputs.images.preprocessing import Preprocessing

@@ -16,7 +16,7 @@ from pydantic import TypeAdapter
 from torch import Tensor, nn
 
 from mcl import Scope, UserError
-from mcl.hardware import pick_device
+from mcl.runtime.hardware import pick_device
 from mcl_tasks.inputs.base import Embedded, Graph, Input, one_column
 from mcl_tasks.inputs.images.encoder import ImageEncoder
 from mcl_tasks.inputs.images.hub import DEFAULT_BACKBONE, HubEncoder, HubModel

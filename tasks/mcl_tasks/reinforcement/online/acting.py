@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from mcl import Learner, UserError
-from mcl.online import Online
+from mcl.learners.online import Online
 from mcl_tasks.reinforcement.design import design_of
 
 

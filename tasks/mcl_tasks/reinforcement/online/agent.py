@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from mcl import Learner, UserError, files
-from mcl.runs import Run
+from mcl.storage.runs import Run
 from mcl_envs.copies import flag, number
 from mcl_tasks.inputs.spaces import blaming, flattened
 from mcl_tasks.models import read_model

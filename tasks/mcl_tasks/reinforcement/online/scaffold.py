@@ -7,8 +7,8 @@ from gymnasium import Space
 from gymnasium.spaces import flatdim
 from torch import Tensor, nn
 
-from mcl import distributed
-from mcl.online import lively
+from mcl.learners.online import lively
+from mcl.runtime import distributed
 from mcl_envs.spaces import leaves
 from mcl_tasks.inputs.spaces import Sight, is_picture
 from mcl_tasks.reinforcement.encoder import OnFlat

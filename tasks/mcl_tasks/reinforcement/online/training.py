@@ -8,7 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mcl import Recipe, TaskRandom, distributed
+from mcl import Recipe, TaskRandom
+from mcl.runtime import distributed
 from mcl_tasks.reinforcement.online.acting import Actor
 from mcl_tasks.reinforcement.online.sampling import draw, telling_share
 from mcl_tasks.reinforcement.online.scaffold import Scaffold, moments

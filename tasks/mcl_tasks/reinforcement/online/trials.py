@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mcl import TaskRandom
-from mcl.online import Online
+from mcl.learners.online import Online
 from mcl_tasks.reinforcement.family import Family
 from mcl_tasks.reinforcement.online.acting import Actor
 

@@ -12,20 +12,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mcl import distributed, files
-from mcl.designs import is_made_with
+from mcl import files
 from mcl.errors import DivergedError, UserError
-from mcl.evaluation import final_test, measure
-from mcl.hardware import pick_device
 from mcl.learners.base import Learner
-from mcl.optimizers import make_optimizer
-from mcl.progress import progress, shown
 from mcl.random import TaskRandom, seeded
 from mcl.recipe import Recipe
-from mcl.results import summarise
-from mcl.runs import Run, State, describe
+from mcl.runtime import distributed
+from mcl.runtime.hardware import pick_device
+from mcl.runtime.progress import progress, shown
 from mcl.settings import OWN_OBJECT
+from mcl.storage.building import is_made_with
+from mcl.storage.runs import Run, State, describe
 from mcl.tasks import Tasks
+from mcl.training.evaluation import final_test, measure
+from mcl.training.optimizers import make_optimizer
+from mcl.training.results import summarise
 
 CHECKPOINT_SECONDS = 20
 Callback = Callable[[dict[str, float]], object]

@@ -14,10 +14,10 @@ from filelock import FileLock, Timeout
 from torch import Tensor
 
 from mcl import files
-from mcl.designs import describe_learner, describe_tasks
 from mcl.errors import UserError
 from mcl.learners.base import Learner
 from mcl.recipe import Recipe
+from mcl.storage.building import describe_learner, describe_tasks
 from mcl.tasks import Tasks
 
 FORMAT = 2

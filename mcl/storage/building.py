@@ -6,8 +6,8 @@ from typing import Any
 from mcl.errors import UserError, listed
 from mcl.learners import METHODS
 from mcl.learners.base import Learner
-from mcl.plugins import as_given, is_named, own_name, registered, resolve
 from mcl.protocol import Spec
+from mcl.runtime.plugins import as_given, is_named, own_name, registered, resolve
 from mcl.settings import OWN_OBJECT, Configurable, check_names
 from mcl.tasks import Tasks
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from mcl import distributed
 from mcl.errors import UserError, check_size
 from mcl.learners.base import Learner
-from mcl.progress import progress, shown
 from mcl.random import SPLITS, Split, TaskRandom
 from mcl.recipe import MOST_EPISODES, Recipe
+from mcl.runtime import distributed
+from mcl.runtime.progress import progress, shown
 from mcl.scores import Score
 from mcl.tasks import Tasks
 

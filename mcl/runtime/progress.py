@@ -12,7 +12,7 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from mcl.distributed import rank
+from mcl.runtime.distributed import rank
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True, quiet=rank() > 0)
 logger = logging.getLogger(__name__)

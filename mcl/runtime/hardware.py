@@ -6,8 +6,8 @@ import platform
 
 import torch
 
-from mcl.distributed import local_rank
 from mcl.errors import UserError
+from mcl.runtime.distributed import local_rank
 
 logger = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from mcl.learners.base import Learner
 from mcl.recipe import Recipe
-from mcl.runs import Run
 from mcl.scores import Score, differences
+from mcl.storage.runs import Run
 from mcl.tasks import Tasks
 
 Results = dict[str, Any]

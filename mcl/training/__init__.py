@@ -1,0 +1,1 @@
+"""Training and testing any learner on any tasks."""
