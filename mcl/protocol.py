@@ -18,7 +18,7 @@ Predictor = Callable[[Tensor], Tensor]
 """Inputs [tasks, examples, ...] -> outputs [tasks, examples, outputs]."""
 
 Kind = Literal["classes", "values", "actions", "trials"]
-"""What a learner predicts. "trials" are actions too, from a learner that adapts at every step (`mcl.learners.online`)."""
+"""What a learner predicts. "trials" are actions too, from a learner that adapts at every step (`mcl.Online`)."""
 
 
 def on_device(predictor: Predictor, device: torch.device) -> Predictor:
