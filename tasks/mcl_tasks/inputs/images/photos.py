@@ -23,8 +23,7 @@ from mcl_tasks.inputs.images.hub import DEFAULT_BACKBONE, HubEncoder, HubModel
 from mcl_tasks.inputs.images.levels import CHANNELS
 from mcl_tasks.inputs.images.reading import READER_VERSION, Picture, image_files, read_image
 from mcl_tasks.inputs.precision import Precision
-
-TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+from mcl_tasks.inputs.tables.reading import is_table
 
 logger = logging.getLogger(__name__)
 
@@ -128,7 +127,7 @@ class Photos(Input):
     def files(self, path: Path) -> Iterable[Path] | None:
         if os.path.isdir(path):  # noqa: PTH112 (Path's own raises for a name that is too long)
             return image_files(path)
-        return None if path.suffix.lower() in TABLES else [path]
+        return None if is_table(path) else [path]
 
     def of_cell(self, cell: str, folder: Path) -> Path:
         return Path(cell) if os.path.exists(cell) and not os.path.exists(folder / cell) else folder / cell  # noqa: PTH110

@@ -28,8 +28,15 @@ SEPARATORS = tuple("\x1f,;\t| ")  # The first stands for none, so that a lone co
 NO_CATEGORY = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "#div/0!", "#value!", "#ref!", "#num!", "#name?"}
 NO_NUMBER = NO_CATEGORY | {"-", "--", "\u2013", "\u2014", ".", "?", "none", "nat", "n.a.", "#null!", "\\n"}
 
+ENDINGS = {".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
+
 logger = logging.getLogger(__name__)
 csv.field_size_limit(MOST_MB << 20)
+
+
+def is_table(path: Path) -> bool:
+    """Whether a file's name is that of a table."""
+    return path.suffix.lower() in ENDINGS
 
 
 def _text(cell: Any) -> str:
