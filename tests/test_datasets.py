@@ -16,7 +16,7 @@ import pytest
 from PIL import Image
 
 from mcl import UserError
-from mcl_tasks import Images
+from mcl_tasks import Classifier, Images
 from mcl_tasks.classification.datasets import layouts, source
 from mcl_tasks.classification.datasets.catalogue import DATA_SETS
 from mcl_tasks.classification.datasets.downloads import download
@@ -210,6 +210,50 @@ def test_a_class_folder_may_have_a_name_that_is_no_text():
     for index in range(6):
         put(os.fsdecode(b"photos/caf\xe9 %d/\xff.png" % index), png(plain("val", index)))
     assert all(name.startswith("caf\\xe9") for name in Images("photos", ways=2).rows("val").names)
+
+
+def tree(paths):
+    for index, path in enumerate(paths.split()):
+        put(f"photos/{path}/{index}.png", png(plain("val", index)))
+
+
+@pytest.mark.parametrize(
+    "paths",
+    [
+        "A/cat A/dog B/cat B/dog",
+        "lernen/Cat lernen/Dog lernen/Eel prüfen/cat prüfen/dog",
+        "seg_train/seg_train/cat seg_train/seg_train/dog seg_test/seg_test/cat seg_test/seg_test/dog seg_pred",
+        "fold1/cat fold1/cat fold1/dog fold1 fold2/cat fold2/dog fold3/cat fold3/dog",
+        "Training/cat Training/dog Validation/eel Validation/fox",
+        "train_set/cat train_set/dog val extras",
+    ],
+)
+def test_the_parts_of_a_data_set_are_never_taken_for_its_classes(paths, tiny_vit):
+    tree(paths)
+    for read in (Classifier(tiny_vit).add_folder, Images):
+        with pytest.raises(UserError, match="split into"):
+            read("photos")
+
+
+@pytest.mark.parametrize(
+    "paths",
+    [
+        "train car boat",
+        "cat/images dog/images",
+        "cat/tabby cat/manx dog/pug dog/collie",
+        "cat cat cat/old cat/new dog dog dog/old dog/new",
+        "cat/2020 cat/2021 dog/2020 dog/2021 eel fox gnu",
+    ],
+)
+def test_a_class_may_keep_its_photos_in_folders(paths, tiny_vit):
+    tree(paths)
+    labels = [example.label for example in Classifier(tiny_vit).add_folder("photos").examples_]
+    assert labels == sorted(path.split("/")[0] for path in paths.split())
+
+
+def test_a_folders_own_split_is_known_in_other_spellings():
+    tree("Training/a Training/b Validation/c Validation/d test_set/e test_set/f")
+    assert Images("photos", ways=2).classes == {"train": ["a", "b"], "val": ["c", "d"], "test": ["e", "f"]}
 
 
 @pytest.fixture

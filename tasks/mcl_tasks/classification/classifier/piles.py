@@ -2,18 +2,17 @@
 
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, product
 from pathlib import Path
 from typing import Any
-from unicodedata import normalize
 
 from mcl import UserError
 from mcl.errors import listed
 from mcl_tasks.inputs.base import BlankError, Embedded, Input
 from mcl_tasks.inputs.embedding import embed
-from mcl_tasks.inputs.images.reading import visible
+from mcl_tasks.inputs.folders import label_of, read_classes, refuse_parts, visible
 from mcl_tasks.inputs.tables.columns import labels as spelled_alike
 from mcl_tasks.inputs.tables.reading import Sheet
 
@@ -117,20 +116,17 @@ def read_class_folders(source: Input, folder: Path) -> list[Entry]:
     """Every file below a subfolder, labelled with that subfolder's name."""
     if folder.is_dir() and source.files(folder) is None:
         raise UserError(f"{folder} is a folder, but this classifier takes {source.kind}. Give a table of them.")
-    entries, unused = [], []
-    for path in visible(folder) if folder.is_dir() else ():
-        files = list(source.files(path) or ()) if path.is_dir() and path.name != UNKNOWN_FOLDER else []
-        # macOS spells accents in file names as separate characters, which look alike but compare unequal.
-        entries += [Entry(file, {"path": str(file)}, normalize("NFC", path.name)) for file in files]
-        unused += [] if files else [path.name]
-    if not entries:
+
+    def files_below(subfolder: Path) -> Iterable[Path]:
+        return () if subfolder.name == UNKNOWN_FOLDER else source.files(subfolder) or ()
+
+    classes = read_classes(folder, files_below) if folder.is_dir() else {}
+    if not classes:
         raise UserError(
             f"{folder} holds no class folders with {source.kind}. Expected {folder / 'CLASS' / 'photo.jpg'}. "
             "To choose what to label, run: mcl suggest FOLDER"
         )
-    labels = {entry.label.lower() for entry in entries}
-    if "train" in labels and labels <= {"train", "val", "valid", "validation", "test"}:
-        raise UserError(f"{folder} is split into {', '.join(sorted(labels))}. Give the train folder inside it.")
-    if unused:
+    refuse_parts(folder, classes)
+    if unused := [path.name for path in visible(folder) if label_of(path) not in classes]:
         logger.warning("Passed over, since they are not class folders with %s: %s", source.kind, listed(unused))
-    return entries
+    return [Entry(file, {"path": str(file)}, label) for label, files in classes.items() for file in files]

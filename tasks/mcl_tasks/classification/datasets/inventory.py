@@ -12,8 +12,10 @@ def inventory(data_dir: Path | None) -> list[dict[str, Any]]:
     rows = []
     for name, data_set in DATA_SETS.items():
         folder = data_set.locate(data_dir)
-        state = "drawn on demand" if not data_set.readers else "present" if folder.is_dir() else "absent"
-        rows.append({"name": name, "state": state, "folder": str(folder) if data_set.readers else ""})
+        if data_set.readers:
+            rows.append({"name": name, "state": "present" if folder.is_dir() else "absent", "folder": str(folder)})
+        else:
+            rows.append({"name": name, "state": "drawn on demand", "folder": ""})
     return rows
 
 

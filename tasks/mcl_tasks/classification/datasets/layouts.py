@@ -1,10 +1,8 @@
 """The ways in which image data sets lie on disk. Each reader returns None if its layout is not there."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from unicodedata import normalize
 
 import numpy as np
 from PIL import Image
@@ -12,7 +10,8 @@ from PIL import Image
 from mcl import UserError
 from mcl.random import SPLITS, Split
 from mcl_tasks.classification.datasets.pickles import as_text, read_pickle
-from mcl_tasks.inputs.images.reading import Picture, image_files, read_image, visible
+from mcl_tasks.inputs.folders import Filed, read_classes, split_named, visible
+from mcl_tasks.inputs.images.reading import Picture, image_files, read_image
 from mcl_tasks.inputs.tables.reading import Sheet
 
 Classes = dict[Split, list[str]]
@@ -48,26 +47,20 @@ class Layout:
         return Layout([*paths, *lists], lambda split: entries, classes)
 
 
-def labelled_files(root: Path) -> list[Entry]:
-    """Every image below a subfolder of `root`, labelled with that subfolder's name."""
-    folders = [folder for folder in visible(root) if folder.is_dir()]
-    return [Entry(_label(folder.name), path) for folder in folders for path in image_files(folder)]
-
-
-def _label(name: str) -> str:
-    """macOS spells accents as separate characters, and a name from an old archive may be no text at all."""
-    return normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
-
-
 def class_folders(root: Path) -> Layout | None:
     """One folder per class, in `root` or in its train, val and test folders."""
-    named = {path.name.lower().replace("validation", "val").replace("valid", "val"): path for path in visible(root)}
-    if not {"train", "test"} <= named.keys():
-        entries = labelled_files(root)
-        return Layout.of_files(entries) if entries else None
-    parts = {split: labelled_files(named[split]) if split in named else [] for split in SPLITS}
-    classes = {split: sorted({entry.label for entry in part}) for split, part in parts.items()}
-    return Layout.of_files([entry for part in parts.values() for entry in part], classes)
+    parts = {split_named(path.name): path for path in visible(root) if path.is_dir()}
+    if "train" in parts and "test" in parts:
+        filed = {split: read_classes(parts[split], image_files) if split in parts else {} for split in SPLITS}
+        if filed["train"]:
+            entries = [entry for classes in filed.values() for entry in _labelled(classes)]
+            return Layout.of_files(entries, {split: sorted(classes) for split, classes in filed.items()})
+    entries = _labelled(read_classes(root, image_files))
+    return Layout.of_files(entries) if entries else None
+
+
+def _labelled(classes: Filed) -> list[Entry]:
+    return [Entry(label, file) for label, files in classes.items() for file in files]
 
 
 def nested_folders(root: Path, depth: int = 1) -> Layout | None:
@@ -78,13 +71,8 @@ def nested_folders(root: Path, depth: int = 1) -> Layout | None:
 
 def csv_lists(root: Path) -> Layout | None:
     """A flat images folder with train.csv, val.csv and test.csv, as FEAT keeps its data."""
-    lists = {
-        split: path
-        for split in SPLITS
-        for path in (root / f"{split}.csv", root / "split" / f"{split}.csv")
-        if path.exists()
-    }
-    if len(lists) < len(SPLITS) or not (root / "images").is_dir():
+    lists = {split: _either(root / "split" / f"{split}.csv", root / f"{split}.csv") for split in SPLITS}
+    if not all(path.exists() for path in lists.values()) or not (root / "images").is_dir():
         return None
     entries: list[Entry] = []
     classes: Classes = {}
@@ -102,30 +90,34 @@ def cub_release(root: Path) -> Layout | None:
     lists = root / "images.txt", root / "bounding_boxes.txt"
     if not all(path.exists() for path in lists):
         return None
+    entries = []
     try:
-        names, boxes = (
-            dict(line.split(maxsplit=1) for line in path.read_text("utf-8").splitlines() if line) for path in lists
-        )
-        entries = [
-            Entry(name.split("/")[0], root / "images" / name, tuple(map(float, boxes[number].split())))
-            for number, name in names.items()
-        ]
+        names, boxes = map(_numbered_lines, lists)
+        for number, name in names.items():
+            path, box = root / "images" / name, tuple(map(float, boxes[number].split()))
+            if path.exists():
+                entries.append(Entry(name.split("/")[0], path, box))
     except (KeyError, ValueError):
         raise UserError(f"{lists[0]} and {lists[1].name} do not match line by line. Unpack them again.") from None
-    return Layout.of_files([entry for entry in entries if Path(str(entry.picture)).exists()], lists=lists)
+    return Layout.of_files(entries, lists=lists)
+
+
+def _numbered_lines(path: Path) -> dict[str, str]:
+    """The rest of each line, by the number that it starts with."""
+    return dict(line.split(maxsplit=1) for line in path.read_text("utf-8").splitlines() if line)
 
 
 def cifar_release(root: Path) -> Layout | None:
     root = _either(root / "cifar-100-python", root)
-    meta, *parts = files = [root / name for name in ("meta", "train", "test")]
+    meta, parts = root / "meta", [root / "train", root / "test"]
+    files = [meta, *parts]
 
     def entries(split: Split) -> Iterator[Entry]:
         names = read_pickle(meta)["fine_label_names"]
         for part in map(read_pickle, parts):
             images = part["data"].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
-            yield from (
-                Entry(as_text(names[label]), image) for label, image in zip(part["fine_labels"], images, strict=True)
-            )
+            for label, image in zip(part["fine_labels"], images, strict=True):
+                yield Entry(as_text(names[label]), image)
 
     return Layout(files, entries) if all(path.is_file() for path in files) else None
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -19,6 +19,7 @@ from mcl.runtime.progress import progress
 from mcl_tasks.classification.datasets.catalogue import DATA_SETS, data_set, divide
 from mcl_tasks.classification.datasets.layouts import Classes, Entry, Layout
 from mcl_tasks.inputs.cache import Rows, cached, fingerprint
+from mcl_tasks.inputs.folders import Filed, refuse_parts
 from mcl_tasks.inputs.images.preprocessing import Pixels, Preprocessing
 from mcl_tasks.inputs.images.reading import READER_VERSION
 
@@ -62,7 +63,11 @@ class Source:
             return held | {"test": classes["test"]}
         if self.data_set.split:
             return self.data_set.split()
-        names = sorted({entry.label for entry in self.layout.entries("train")})
+        filed: Filed = {}
+        for entry in self.layout.entries("train"):
+            filed.setdefault(entry.label, []).append(cast(Path, entry.picture))
+        refuse_parts(self.root, filed)
+        names = sorted(filed)
         if len(names) < 3 * ways:
             raise UserError(
                 f"{self.name} has {len(names)} classes, but {ways}-way episodes need {3 * ways}: "

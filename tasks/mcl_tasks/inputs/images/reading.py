@@ -16,6 +16,7 @@ from PIL.TiffImagePlugin import BITSPERSAMPLE, PLANAR_CONFIGURATION, TiffImageFi
 from torch import Tensor
 
 from mcl import UserError
+from mcl_tasks.inputs.folders import visible
 from mcl_tasks.inputs.images import levels
 
 pillow_heif.register_heif_opener()
@@ -38,15 +39,6 @@ UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-
-
-def visible(folder: Path) -> list[Path]:
-    """A folder's entries in order, less what operating systems and editors leave there."""
-    return sorted(
-        path
-        for path in folder.iterdir()
-        if not path.name.startswith((".", "__MACOSX", "@eaDir", "Thumbs.db", "desktop.ini"))
-    )
 
 
 def image_files(folder: Path, *, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
