@@ -1,4 +1,17 @@
-"""Few-shot learning from meta-components. This core knows no domain; `mcl_tasks` holds those."""
+"""Few-shot learning from meta-components. This core knows no domain; `mcl_tasks` holds those.
+
+    prediction = combine(scores(support), components(x))
+
+A method is a kind of component and a way to score it. `mcl.learners` pairs them.
+
+    method         components                       scores                                     default for
+    mcl            linear heads (components.py)     cosine to a summary (sets.py)              online meta-RL
+    amcl           the same                         that, then descent (inner.py)              sinusoids, navigation,
+                                                                                               image episodes
+    amcl-ridge     for values, the same             solved for (posterior.py)
+                   for classes, layers (kernels.py) descent on the leave-one-out loss          photos, texts, vectors
+    amcl-process   processes (processes.py)         evidence (posterior.py)                    tables
+"""
 
 from mcl.checks.contract import check_learner
 from mcl.components import MetaComponents
@@ -12,7 +25,7 @@ from mcl.learners.gradient import ANIL, MAML, MetaSGD
 from mcl.learners.l2ae import L2AE, L2AED
 from mcl.learners.mcl import AMCL, MCL
 from mcl.learners.metric import Cosine, Matching, ProtoNet, Relation
-from mcl.learners.online import Online
+from mcl.learners.online import Memory, Online
 from mcl.learners.processes.mixture import AMCLProcess
 from mcl.learners.ridge import AMCLRidge
 from mcl.learners.whitened import Whitened
@@ -26,7 +39,7 @@ from mcl.training.evaluation import evaluate
 
 __all__ = [
     "AMCL", "ANIL", "CAVIA", "L2AE", "L2AED", "MAML", "MCL", "METHODS", "MLP", "AMCLProcess", "AMCLRidge", "Concat",
-    "Cosine", "Encoder", "Examples", "Given", "HeadLearner", "Learner", "Matching", "MetaComponents", "MetaSGD",
-    "Online", "Pooled", "ProtoNet", "Recipe", "Relation", "Scope", "Score", "Spec", "TaskRandom", "Tasks",
-    "UserError", "Whitened", "check_learner", "evaluate", "train",
+    "Cosine", "Encoder", "Examples", "Given", "HeadLearner", "Learner", "Matching", "Memory", "MetaComponents",
+    "MetaSGD", "Online", "Pooled", "ProtoNet", "Recipe", "Relation", "Scope", "Score", "Spec",
+    "TaskRandom", "Tasks", "UserError", "Whitened", "check_learner", "evaluate", "train",
 ]  # fmt: skip

@@ -1,5 +1,8 @@
-"""Meta-components (Zeng, "Toward Better Generalization in Few-Shot Learning through the Meta-Component
-Combination"). This file needs only torch, and works in any training loop."""
+"""Components that are linear heads, scored by their cosine to a summary of the support.
+
+These are the meta-components of Zeng, "Toward Better Generalization in Few-Shot Learning through the Meta-Component
+Combination", whose equation numbers this package uses. The file needs only torch, and works in any training loop.
+"""
 
 import torch
 import torch.nn.functional as F
@@ -29,6 +32,11 @@ class MetaComponents(nn.Module):
         """The components' sum, weighted by the scores (eq. 4): [..., count] -> [..., *shape]."""
         weights: Tensor = (scores @ self.components.flatten(1)).unflatten(-1, self.components.shape[1:])
         return weights
+
+    def each(self, inputs: Tensor) -> Tensor:
+        """What each component alone predicts, as a matrix [outputs, inputs]: [..., inputs] -> [..., count, outputs]."""
+        predictions: Tensor = (inputs @ self.components.flatten(0, 1).T).unflatten(-1, self.components.shape[:2])
+        return predictions
 
     def penalty(self) -> Tensor:
         """The sum of the squared off-diagonal entries of the components' Gram matrix (eq. 6)."""

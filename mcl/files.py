@@ -1,23 +1,27 @@
-"""Writing files so that a crash leaves the old one or the new one, never a part."""
+"""Writing files so that a failure leaves the old one or the new one, never a part, and never costs another file."""
 
 import json
 import os
 import shutil
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from hashlib import sha256
 from pathlib import Path
 from secrets import token_hex
 from typing import Any
 
 import torch
-from filelock import BaseFileLock, FileLock
+from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
 from mcl.errors import UserError, WriteError
+
+PARTIAL = ".partial-"
+_waiting: ContextVar[ExitStack | None] = ContextVar("waiting", default=None)
 
 
 @contextmanager
@@ -35,21 +39,92 @@ def writing(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields a temporary path, which becomes `path` once the block has succeeded."""
-    target = path.resolve()  # A link stays a link.
-    temporary = target.with_name(f".partial-{token_hex(4)}{target.suffix}")
+def _folder_for(path: Path) -> Iterator[None]:
+    """Make the folders above `path`, and take back those that are still empty after the block."""
+    missing = [folder for folder in path.parents if not folder.exists()]
     with writing(path):
-        target.parent.mkdir(parents=True, exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            for folder in missing:
+                folder.rmdir()
+
+
+@contextmanager
+def locked(path: Path, busy: str | None = None) -> Iterator[None]:
+    """Make other writers of `path` wait or, given the message `busy`, refuse them.
+
+    Hold it from reading a file until its new version is written. A thread may take it again while it holds it, and
+    the system frees it when its process dies.
+    """
+    target = path.resolve()
+    marker = target.with_name(f".{target.name}.lock")
+    lock = FileLock(marker, is_singleton=not busy)
+    with _folder_for(target):
+        with writing(path):
+            try:
+                lock.acquire(blocking=not busy)
+            except Timeout:
+                raise UserError(busy) from None
+        try:
+            yield
+        finally:
+            if lock.lock_counter == 1:
+                with suppress(OSError):  # Windows keeps a file that is open, and filelock removes it there.
+                    marker.unlink()
+            lock.release()
+
+
+@contextmanager
+def partial_file(folder: Path, suffix: str = "") -> Iterator[Path]:
+    """A temporary path in `folder`, which is removed after the block. So are those of writers that were killed.
+
+    Each is locked while it is in use, which tells it from one that was left.
+    """
+    for left in [*folder.glob(f"{PARTIAL}*"), *folder.glob(f".{PARTIAL}*.lock")]:
+        temporary = left if left.name.startswith(PARTIAL) else left.with_name(left.stem[1:])
+        with suppress(UserError, OSError), locked(temporary, busy="It is in use."):
+            temporary.unlink(missing_ok=True)
+    temporary = folder / f"{PARTIAL}{token_hex(4)}{suffix}"
+    with locked(temporary):
         try:
             yield temporary
-            with temporary.open("rb+") as file:
-                os.fsync(file.fileno())
-            if target.is_file():
-                shutil.copymode(target, temporary)
-            _rename(temporary, target)
         finally:
             temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def together() -> Iterator[None]:
+    """The files that this block writes take their places at its end, so that one failure leaves them all unwritten."""
+    with ExitStack() as waiting:
+        token = _waiting.set(waiting)
+        try:
+            yield
+        finally:
+            _waiting.reset(token)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a temporary path, which becomes `path` once the block has succeeded."""
+    with ExitStack() as stack:
+        yield stack.enter_context(_replacing(path))
+        if waiting := _waiting.get():
+            waiting.push(stack.pop_all())
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[Path]:
+    target = path.resolve()  # A link stays a link.
+    with writing(path), partial_file(target.parent, target.suffix) as temporary:
+        yield temporary
+        with temporary.open("rb+") as file:
+            os.fsync(file.fileno())
+        if target.is_file():
+            shutil.copymode(target, temporary)
+        _rename(temporary, target)
 
 
 def _rename(temporary: Path, target: Path) -> None:
@@ -63,50 +138,20 @@ def _rename(temporary: Path, target: Path) -> None:
     temporary.replace(target)
 
 
-@contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """Make other writers of `path` wait. Hold it from reading a file until its new version is written.
-
-    A thread may take it again while it holds it, and the system frees it when its process dies.
-    """
-    target = path.resolve()
-    marker = target.with_name(f".{target.name}.lock")
-    lock = FileLock(marker, is_singleton=True)
-    with writing(path):
-        marker.parent.mkdir(parents=True, exist_ok=True)
-        while not _acquired(lock, marker):
-            lock.release()
-    try:
-        yield
-    finally:
-        if lock.lock_counter == 1:
-            with suppress(OSError):  # Windows keeps a file that is open.
-                marker.unlink()
-        lock.release()
+def check_free(path: Path) -> None:
+    if path.exists():
+        raise UserError(f"{path} already exists. Choose another name, or remove it.")
 
 
-def _acquired(lock: BaseFileLock, marker: Path) -> bool:
-    """A writer removes the marker when it is done, and a lock on a removed file keeps nobody out."""
-    with marker.open("ab") as witness:
-        lock.acquire()
-        with suppress(FileNotFoundError):
-            return os.path.samestat(os.fstat(witness.fileno()), marker.stat())
-    return False
+def check_replaceable(path: Path, mark: str, what: str) -> None:
+    """A slip in a name must cost no file of the user's. So only one that holds our `mark` is replaced."""
+    if path.exists() and not (path.is_file() and mark.encode() in path.read_bytes()):
+        raise UserError(f"{path} already exists, and is not {what} that mcl wrote. Choose another name, or remove it.")
 
 
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as temporary:
         temporary.write_text(text, encoding="utf-8")
-
-
-def write_page(path: Path, html: str) -> None:
-    """A page replaces no other kind of file, so that a slip in its name costs no model and no table."""
-    with writing(path):
-        if path.suffix.lower() not in (".html", ".htm") and path.is_file():
-            with path.open("rb") as file:
-                if file.read(9).lower() not in (b"", b"<!doctype"):
-                    raise UserError(f"{path} exists, and is no web page. Give the page a name that ends in .html.")
-    write_text(path, html)
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -126,7 +171,10 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], notes: Any = None) 
     # One key, since safetensors writes several in any order, and equal runs should give equal files.
     metadata = {"mcl": json.dumps({"notes": notes, "sha256": _digest(copies, notes)})}
     with replacing(path) as temporary:
-        temporary.write_bytes(save(copies, metadata))
+        try:
+            temporary.write_bytes(save(copies, metadata))
+        except SafetensorError as error:
+            raise UserError(f"Cannot write {path}: {error}. What was there is unchanged.") from None
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
@@ -146,13 +194,6 @@ def _digest(tensors: Mapping[str, Tensor], notes: Any) -> str:
     for name in sorted(tensors):
         digest.update(name.encode() + tensors[name].flatten().view(torch.uint8).numpy().tobytes())
     return digest.hexdigest()
-
-
-def check_format(found: Any, newest: int, path: Path) -> None:
-    if not isinstance(found, int):
-        raise UserError(f"{path} states no format version, so mcl did not write it. Check the path.")
-    if found > newest:
-        raise UserError(f"{path} has format {found}, but this release reads up to {newest}. Upgrade mcl-toolkit.")
 
 
 def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -86,6 +86,12 @@ class Spec:
     inputs: Mapping[str, Any] = field(default_factory=dict, compare=False)
     """The tasks' settings that turn raw data into x and y, such as a scaling. Weights mean nothing under other
     ones, so these stay with the learner, and any tasks that it meets take them over (`Tasks.seen_by`)."""
+    defaults: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, compare=False)
+    """For a method's name, the settings that it takes in this domain unless it is given others."""
+    layers: int = 1
+    """If there are several, `features` is (layers, width), with the backbone's own output first."""
+    layered: "Callable[[], Spec] | None" = field(default=None, compare=False)
+    """Gives this spec with an encoder of several layers, where the backbone offers that. A method may prefer it."""
 
     @property
     def width(self) -> int:

@@ -41,6 +41,8 @@ class Configurable:
 
     importing: ClassVar[tuple[str, ...]] = ("env", "pooling")
     """The settings in which "module:name" imports code. A stored file is never trusted with one of those."""
+    locations: ClassVar[tuple[str, ...]] = ()
+    """The settings that say where files are, which may move."""
 
     def __post_init__(self) -> None:
         cls: type = type(self)
@@ -63,6 +65,13 @@ class Configurable:
 def _is_code(value: object) -> bool:
     """pydantic would run an iterator to its end, and take a callable dataclass of the user's own for data."""
     return isinstance(value, Iterator) or (callable(value) and own_name(type(value)) is not None)
+
+
+def redeclared(cls: Any, name: str) -> bool:
+    """Whether a subclass of the user's own gives one of our settings a default, which then beats a domain's."""
+    ours = next(each for each in cls.mro() if not own_name(each))
+    inherited = {each.name: each for each in fields(ours)}
+    return any(each.name == name and inherited.get(name, each) is not each for each in fields(cls))
 
 
 def check_names(names: Iterable[str], *classes: type) -> None:

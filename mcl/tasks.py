@@ -10,7 +10,7 @@ A domain must give `metric`, `spec`, `sample` and `measure`. The rest has defaul
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from hashlib import sha256
 from typing import Any, ClassVar
@@ -47,6 +47,17 @@ class Tasks(Configurable, ABC):
     def recipe(self) -> Recipe:
         """How `train` trains on these tasks unless it is told otherwise."""
         return Recipe()
+
+    @property
+    def recipes(self) -> Mapping[str, Mapping[str, Any]]:
+        """For a method's name, how its recipe differs from `recipe`."""
+        return {}
+
+    def recipe_for(self, learner: Learner) -> Recipe:
+        """The default recipe for this learner. A subclass's own `recipe` is not amended by its parent's `recipes`."""
+        nearest = next(cls for cls in type(self).mro() if {"recipe", "recipes"} & vars(cls).keys())
+        changes = learner.entry_in(self.recipes) if "recipes" in vars(nearest) else {}
+        return replace(self.recipe, **{**changes, "seed": learner.seed})
 
     @property
     def at_once(self) -> int:
@@ -94,6 +105,11 @@ class Tasks(Configurable, ABC):
     def tally(self) -> dict[str, int]:
         """What the last training batch used, such as an environment's steps. Metrics and results have the totals."""
         return {}
+
+    @classmethod
+    def reopening(cls, stored: dict[str, Any], *, has_weights: bool) -> dict[str, Any]:
+        """A run's settings as they hold now, when files that they name may be gone or no longer needed."""
+        return stored
 
     def named_split(self, name: str) -> "Tasks":
         """These tasks, tested on a split of the user's own."""

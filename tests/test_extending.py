@@ -132,7 +132,7 @@ def test_a_subclass_never_comes_back_as_its_parent():
     assert Run("run").results["method"] == "Doubled"
     with pytest.raises(mcl.UserError, match="--method test_extending:Doubled, or learner=Class"):
         load("run")
-    with pytest.raises(mcl.UserError, match="trained as test_extending:Doubled, not as amcl"):
+    with pytest.raises(mcl.UserError, match="made with test_extending:Doubled, not with AMCL"):
         load("run", learner=mcl.AMCL)
     with pytest.raises(mcl.UserError, match="started with method"):
         mcl.train(mcl.AMCL(tasks.spec, inner_steps=2), tasks, SHORT, out="run", resume=True)
@@ -152,7 +152,7 @@ def test_nor_does_a_parent_come_back_as_its_subclass(cli):
     assert compared[1]["difference"] is None
     assert "published" not in compared[1]
     for given in ({"tasks": Shifted}, {"learner": Doubled}):
-        with pytest.raises(mcl.UserError, match="not made with test_extending"):
+        with pytest.raises(mcl.UserError, match=r"not with test_extending:.* Leave that out"):
             load("parent", **given)
 
 

@@ -12,7 +12,8 @@ import gymnasium
 import numpy as np
 import pytest
 
-from mcl.storage.runs import FORMAT, Run
+from mcl.storage.migration import FORMAT
+from mcl.storage.runs import Run
 from mcl.training.results import same_tasks
 from mcl_tasks import Agent, Classifier, Policy, Regressor, load, open_model, plan
 

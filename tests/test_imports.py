@@ -41,7 +41,7 @@ FORBIDDEN = {
     "mcl.learners": ["mcl.tasks", "mcl.training.engine", "mcl.storage.runs", "mcl.files"],
     "mcl_envs": ["mcl", "mcl_tasks", "mcl_cli", "torch"],
     "mcl_tasks": ["mcl_cli", "typer"],
-    "mcl_tasks.inputs": [*DOMAINS, "mcl_tasks.experiments", "mcl_tasks.models", "mcl.learners", "mcl.tasks"],
+    "mcl_tasks.inputs": [*DOMAINS, "mcl_tasks.experiments", "mcl_tasks.model", "mcl.learners", "mcl.tasks"],
     **{domain: [*ABOVE_DOMAINS, *(other for other in DOMAINS if other != domain)] for domain in DOMAINS},
 }
 

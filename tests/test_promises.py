@@ -1,22 +1,14 @@
-"""What later releases must keep: the public names, the flags, and the files that users have stored."""
+"""What release 1 stored opens and answers as it did. tests/test_formats.py holds the later formats."""
 
-import inspect
 import json
 import shutil
 from itertools import product
 from pathlib import Path
-from pkgutil import resolve_name
 
 import numpy as np
 import pytest
-import typer
 from stable_baselines3 import PPO
 
-import mcl
-import mcl_cli
-import mcl_envs
-import mcl_tasks
-from mcl.settings import setting_names
 from mcl.training.results import same_tasks
 from mcl_tasks import Classifier, Regressor
 from mcl_tasks.experiments.planning import divide
@@ -25,75 +17,12 @@ from mcl_tasks.experiments.registry import DOMAINS
 FIXTURES = Path(__file__).parent / "fixtures"
 STORED = FIXTURES / "format-1"
 RELEASED = FIXTURES / "release-1"
-CALLS = json.loads((FIXTURES / "calls-1.json").read_text())
 # Settings that presets branch on.
 CHOICES = {
     "reinforcement": [{"online": True, "preset": "quick"}, {"env": "other"}],
     "images": [{"dataset": "omniglot"}, {"dataset": "cub"}, {"backbone": "resnet12"}],
     "pretraining": [{"dataset": "omniglot"}],
 }
-
-
-def surface():
-    """Every public name, with its parameters."""
-
-    def parameters(function):
-        return [name for name in inspect.signature(function).parameters if name != "self"]
-
-    names = {}
-    for package in (mcl, mcl_tasks, mcl_envs):
-        for name in package.__all__:
-            value, full = getattr(package, name), f"{package.__name__}.{name}"
-            names[full] = (
-                list(value) if isinstance(value, dict) else [] if value is mcl.UserError else parameters(value)
-            )
-    for cls in (mcl.MetaComponents, Classifier, Regressor, mcl_tasks.Policy, mcl_tasks.Agent):
-        for name in vars(cls):
-            if not name.startswith(("_", "set_")):  # scikit-learn adds set_*_request, by its version.
-                member = getattr(cls, name)
-                names[f"{cls.__name__}.{name}"] = parameters(member) if callable(member) else []
-    for name, command in typer.main.get_command(mcl_cli.app).commands.items():
-        names[f"mcl {name}"] = [flag for parameter in command.params for flag in parameter.opts if flag.startswith("-")]
-    return names
-
-
-def test_the_public_surface_is_the_promised_one():
-    """A name may be added to the file, and never taken out."""
-    assert surface() == json.loads((FIXTURES / "surface.json").read_text())
-
-
-def test_every_released_name_argument_and_flag_remains():
-    now, released = surface(), json.loads((RELEASED / "surface.json").read_text())
-    assert released.keys() <= now.keys()
-    assert [(name, each) for name in released for each in released[name] if each not in now[name]] == []
-
-
-@pytest.mark.parametrize("name", CALLS["calls"])
-def test_released_calls_keep_their_order_and_defaults(name):
-    """A default may become None, where it is then worked out to what it was."""
-    released, now = CALLS["calls"][name], dict(inspect.signature(resolve_name(name)).parameters)
-    now.pop("self", None)
-    positional = [each.name for each in now.values() if each.kind <= each.POSITIONAL_OR_KEYWORD]
-    assert positional[: len(released["positional"])] == released["positional"]
-    worked_out = {"pooling", "rollouts", "discount", "smoothing"}
-    for parameter, default in released["defaults"].items():
-        assert now[parameter].default == default or (parameter in worked_out and now[parameter].default is None)
-    required = {each.name for each in now.values() if each.default is each.empty and each.kind != each.VAR_KEYWORD}
-    assert required <= {*released["required"]}
-
-
-def test_defaults_that_are_worked_out_come_to_what_they_were():
-    tasks = mcl_tasks.Reinforcement()
-    for built in (tasks, mcl.MCL(tasks.spec), mcl.Concat(tasks.spec)):
-        assert built.settings.items() >= CALLS["resolved"][type(built).__name__].items()
-
-
-def test_every_released_domain_keeps_its_methods_presets_and_settings():
-    for name, released in json.loads((RELEASED / "domains.json").read_text()).items():
-        domain = DOMAINS[name]
-        assert set(released["methods"]) <= set(domain.methods)
-        assert set(released["presets"]) <= set(domain.presets)
-        assert set(released["settings"]) <= set(setting_names(domain.tasks))
 
 
 @pytest.mark.skipif(np.__version__.startswith("1."), reason="Stable-Baselines3 pickled NumPy 2's arrays in these files")
@@ -125,15 +54,6 @@ def test_stored_models_predict_as_they_did():
     np.testing.assert_allclose(classifier.predict_proba(pictures), expected["probabilities"], atol=1e-4)
     rows = Regressor.load(STORED / "regressor").predict({"t": [1, 5]})
     np.testing.assert_allclose([rows.prediction, rows.low, rows.high], expected["rows"], rtol=1e-4)
-
-
-def test_stored_kinds_keep_their_attributes():
-    tasks, classifier = mcl_tasks.Sinusoid(), Classifier.load(STORED / "classifier")
-    regressor = Regressor.load(STORED / "regressor")
-    now = {"Classifier": classifier, "review": classifier.review_, "Regressor": regressor, "Spec": tasks.spec}
-    now |= {"rows": regressor.predict({"t": [1]}), "Score": mcl.evaluate(mcl.MCL(tasks.spec), tasks, 2)}
-    released = CALLS["attributes"]
-    assert [(kind, name) for kind in released for name in released[kind] if not hasattr(now[kind], name)] == []
 
 
 def test_a_run_that_release_1_left_unfinished_goes_on_to_its_result(cli):

@@ -2,11 +2,25 @@
 
 import io
 import sys
+from collections import Counter
+from typing import Any
 
 import typer
+from typer.core import TyperCommand
 
 from mcl_cli import data, models, regress, runs, studies, training
 from mcl_cli.output import explained
+
+
+class Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """The parser would keep a repeated flag's last value, and pass over the others."""
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for flag, times in Counter(given).items():
+            if times > 1 and not (flag.multiple or getattr(flag, "is_flag", False)):
+                raise typer.BadParameter(f"{flag.opts[0]} takes one value, but is given {times} times. Give it once.")
+        return super().parse_args(ctx, args)
+
 
 app = typer.Typer(
     help="Learn from a few examples: image classification, regression and meta-RL.",
@@ -20,12 +34,14 @@ for command in (
     *(runs.evaluate, runs.resume, studies.report, studies.analyse, studies.sweep),
     *(*models.COMMANDS, data.data),
 ):
-    app.command()(command)
+    app.command(cls=Command)(command)
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # A redirected stream may have a code page that lacks a user's text.
-        sys.stdout.reconfigure(errors="backslashreplace")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A file gets UTF-8, since the code page that Windows would give it may lack a user's letters.
+        encoding = sys.stdout.encoding if sys.stdout.isatty() else "utf-8"
+        sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
     try:
         app()
     except (ValueError, OSError, MemoryError, RuntimeError) as error:

@@ -45,17 +45,18 @@ def suggest(
     as_json: o.Json = False,
 ) -> None:
     """Name the photos or texts that are most worth labelling."""
+    style = o.record_style(as_json, as_csv)
     with working():
-        from mcl_tasks.opening import as_classifier, starting_model
+        from mcl_tasks.opening import as_classifier, item_column, starting_model
 
         model = as_classifier(starting_model(start, backbone, text, device, method, **o.own_pooling(pooling)), start)
-        records = model.suggestions(inputs, count, column=text or path, sheet=sheet)
+        records = model.suggestions(inputs, count, column=item_column(text, path), sheet=sheet)
         if html:
             model.write_contact_sheet(html, suggestions=records)
-    if as_json or as_csv:
-        emit_records(records if as_json else (each | {"label": ""} for each in records), "json" if as_json else "csv")
-    else:
+    if style == "text":
         emit(None, [each.get("path") or _row(each) for each in records], False)
+    else:
+        emit_records(records if as_json else (each | {"label": ""} for each in records), style)
 
 
 def _row(record: Record) -> str:
@@ -89,21 +90,19 @@ def adapt(
         import mcl_tasks
 
         columns = o.given(text=text, path=path, label=label, labels=labels, sheet=sheet, decimal=decimal, dates=dates)
-        own = {"learner": method} | o.own_pooling(pooling)
-        model = mcl_tasks.adapt(examples, out, start=start, backbone=backbone, device=device, **own, **columns)
+        others = {"html": html, "learner": method} | o.own_pooling(pooling)
+        model = mcl_tasks.adapt(examples, out, start=start, backbone=backbone, device=device, **others, **columns)
         if isinstance(model, mcl_tasks.Classifier):
-            value, lines = _about_classifier(model, html)
+            value, lines = _about_classifier(model)
         else:
             counts = model.counts_
             value, lines = {"series": counts}, [f"Adapted to {sum(counts.values())} rows of {len(counts)} series."]
     emit(value | {"model": str(out)}, [*lines, f"Model: {out}"], as_json)
 
 
-def _about_classifier(model: "Classifier", html: Path | None) -> tuple[dict[str, Any], list[str]]:
+def _about_classifier(model: "Classifier") -> tuple[dict[str, Any], list[str]]:
     from mcl.errors import listed
 
-    if html:
-        model.write_contact_sheet(html)
     review, classes = model.review_, model.classes_.tolist()
     lines = [f"{len(classes)} classes: {listed(classes, 50)}"]
     if review.accuracy is None:
@@ -137,10 +136,10 @@ def predict(
     as_json: o.Json = False,
 ) -> None:
     """Label photos or texts, or predict a table's rows. A failure is reported by name, and the others go on."""
-    stdout = sys.stdout
+    stdout, style = sys.stdout, o.record_style(as_json, as_csv)
     with working():
         from mcl_tasks import Regressor, open_model
-        from mcl_tasks.opening import as_classifier, refuse
+        from mcl_tasks.opening import as_classifier, item_column, refuse
 
         opened = open_model(model, device=device, learner=method, **o.own_pooling(pooling))
         if isinstance(opened, Regressor):
@@ -150,9 +149,11 @@ def predict(
         else:
             classifier = as_classifier(opened, model).set_params(**o.given(threshold=threshold))
             refuse("a classifier", decimal=decimal, dates=dates, level=level, plot=plot)
-            records = classifier.records(inputs, column=text or path, sheet=sheet, sort_into=sort_into, html=html)
+            records = classifier.records(
+                inputs, column=item_column(text, path), sheet=sheet, sort_into=sort_into, html=html
+            )
         with redirect_stdout(stdout):  # The records are made as they are printed.
-            failures = emit_records(records, "json" if as_json else "csv" if as_csv else "text")
+            failures = emit_records(records, style)
     if failures:
         raise Exit(1)
 
@@ -173,16 +174,21 @@ def edit(
 
     Each flag can repeat. Changes are made in the order of the flags below, and either all are saved or none.
     """
+    changed, relabelled, renamed = relabel or remove or rename or drop or out, _pairs(relabel), _pairs(rename)
     with working():
         from mcl.files import locked
         from mcl_tasks import Classifier
+        from mcl_tasks.opening import save_with_sheet
 
         with locked(out or model):
             classifier = Classifier.load(model, learner=method, **o.own_pooling(pooling))
-            if changed := relabel or remove or rename or drop or out:
-                classifier.relabel(_pairs(relabel)).remove(*remove or ()).rename(_pairs(rename)).drop(*drop or ())
-                classifier.save(out or model, overwrite=not out or out.resolve() == model.resolve())
-        value, lines = _about_classifier(classifier, html)
+            if changed:
+                classifier.relabel(relabelled).remove(*remove or ()).rename(renamed).drop(*drop or ())
+                in_place = not out or out.resolve() == model.resolve()
+                save_with_sheet(classifier, out or model, html, overwrite=in_place)
+            elif html:
+                classifier.write_contact_sheet(html)
+        value, lines = _about_classifier(classifier)
     if changed:
         emit(value | {"model": str(out or model)}, [*lines, f"Model: {out or model}"], as_json)
     else:
@@ -195,24 +201,20 @@ def _pairs(texts: list[str] | None) -> dict[str, str]:
     for pair in pairs:
         if not all(pair):
             raise BadParameter(f"expected a name, an equals sign and a class, but got '{''.join(pair)}'.")
-    return {old: new for old, _, new in pairs}
+    return o.once_each([(old, new) for old, _, new in pairs])
 
 
 def export(
-    model: Annotated[Path, Argument(help="A classifier, an agent or an online run.", show_default=False)],
+    model: Annotated[Path, Argument(help="A model file, or a run.", show_default=False)],
     out: Annotated[Path, Option(help="The .onnx file to write.")],
     method: o.OwnMethod = None,
     pooling: o.OwnPooling = None,
 ) -> None:
-    """Write a classifier or an agent as ONNX, for use without this package."""
+    """Write a model as ONNX, for use without this package."""
     with working():
-        from mcl import UserError
-        from mcl_tasks import Agent, Classifier, open_model
+        from mcl_tasks import open_model
 
-        opened = open_model(model, device="cpu", learner=method, **o.own_pooling(pooling))
-        if not isinstance(opened, Classifier | Agent):
-            raise UserError(f"{model} holds a {type(opened).__name__}, but only a classifier or an agent exports.")
-        opened.export(out)
+        open_model(model, device="cpu", learner=method, **o.own_pooling(pooling)).export(out)
     emit(None, [f"Wrote {out}"], False)
 
 

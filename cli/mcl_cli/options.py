@@ -3,12 +3,9 @@
 import tomllib
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, BadParameter, Option
-
-if TYPE_CHECKING:
-    from mcl.storage.runs import Run
 
 
 class Style(StrEnum):
@@ -65,23 +62,41 @@ def parse_values(text: str) -> list[Any]:
     return values if isinstance(values, list) else [parse_value(each.strip()) for each in text.split(",")]
 
 
-def assignment(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not equals:
-        raise BadParameter(f"expected NAME=VALUE, but got '{text}'.")
-    return name.strip().replace("-", "_"), value.strip()
+def once_each(pairs: list[tuple[str, str]]) -> dict[str, str]:
+    """Of two values for one name, one would be passed over."""
+    values: dict[str, str] = {}
+    for name, value in pairs:
+        if values.setdefault(name, value) != value:
+            raise BadParameter(f"'{name}' is given both as '{values[name]}' and as '{value}'. Give one.")
+    return values
+
+
+def assigned(texts: list[str] | None) -> dict[str, str]:
+    """The names and values in flags of the form NAME=VALUE."""
+    pairs = []
+    for text in texts or ():
+        name, equals, value = text.partition("=")
+        if not equals:
+            raise BadParameter(f"expected NAME=VALUE, but got '{text}'.")
+        pairs.append((name.strip().replace("-", "_"), value.strip()))
+    return once_each(pairs)
+
+
+def check_one_form(as_json: bool, other: object, flag: str) -> None:
+    if as_json and other:
+        raise BadParameter(f"the output has one form. Give --json or {flag}, but not both.")
+
+
+def record_style(as_json: bool, as_csv: bool) -> str:
+    check_one_form(as_json, as_csv, "--csv")
+    return "json" if as_json else "csv" if as_csv else "text"
 
 
 def own_pooling(assignments: list[str] | None) -> dict[str, Any]:
-    code = dict(map(assignment, assignments or []))
+    code = assigned(assignments)
     if code.keys() - {"pooling"}:
         raise BadParameter("here --set takes only pooling=module:Class.")
     return code
-
-
-def located(run: "Run", data_dir: Path | None) -> dict[str, Any]:
-    """Runs that read no data set pass over --data-dir."""
-    return {"data_dir": data_dir} if data_dir and "data_dir" in run.config["tasks"] else {}
 
 
 def given(**flags: Any) -> dict[str, Any]:
@@ -98,7 +113,7 @@ def gather(config: Path | None, assignments: list[str] | None, **flags: Any) -> 
             pairs += tomllib.loads(config.read_text(encoding="utf-8-sig")).items()
         except (ValueError, RecursionError) as error:
             raise UserError(f"{config} is not TOML in UTF-8: {error}. Write lines such as: shots = 5") from None
-    pairs += [(name, parse_value(text)) for name, text in map(assignment, assignments or [])]
+    pairs += [(name, parse_value(text)) for name, text in assigned(assignments).items()]
     # A method of the user's own may have `steps` too.
     pairs += [("recipe.steps" if name == "steps" else name, value) for name, value in given(**flags).items()]
     return {name.replace("-", "_"): value for name, value in pairs}

@@ -31,8 +31,7 @@ def emit_records(records: Iterable[Record], style: str) -> int:
             yield record
 
     for line in {"json": _json, "csv": _csv, "text": _text}[style](reported()):
-        encoding = sys.stdout.encoding or "utf-8"
-        print(line.encode(encoding, "backslashreplace").decode(encoding))
+        print(line)
     return failures
 
 
@@ -80,8 +79,10 @@ def _grid(records: Iterator[Record]) -> Iterator[list[Any]]:
 
 
 def _csv(records: Iterator[Record]) -> Iterator[str]:
-    for row in _grid(records):
+    for number, row in enumerate(_grid(records)):
         line = io.StringIO()
+        if number == 0 and sys.platform == "win32" and not sys.stdout.isatty():
+            line.write("\ufeff")  # Without this mark, Excel reads a file in the local code page.
         csv.writer(line).writerow(map(_inert, row))  # With its own line end, the writer quotes both CR and LF.
         yield line.getvalue().removesuffix("\r\n")
 

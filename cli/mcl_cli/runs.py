@@ -26,6 +26,7 @@ def evaluate(
     as_json: o.Json = False,
 ) -> None:
     """Test runs again. Several give a paired comparison with the first."""
+    o.check_one_form(as_json, style, "--format")
     with working():
         from mcl.storage.runs import Run
         from mcl.training.results import paired
@@ -37,7 +38,7 @@ def evaluate(
         results = evaluate_runs(
             runs, changes, methods or (), domains or (), episodes=episodes, seed=seed, device=device
         )
-    if len(results) == 1 and (as_json or not style):
+    if len(results) == 1 and not style:
         emit_results(results[0], as_json)
         return
     notes = [] if style in (o.Style.markdown, o.Style.latex) else dict.fromkeys(n for r in results for n in r["notes"])
@@ -61,7 +62,6 @@ def resume(
         from mcl.storage.runs import Run
         from mcl_tasks.experiments.experiment import resume
 
-        run = Run(folder)
-        changes = o.gather(None, assignments, env=env, table=table) | o.located(run, data_dir)
-        results = resume(run, changes, method, domain, device)
+        changes = o.gather(None, assignments, env=env, table=table, data_dir=data_dir)
+        results = resume(Run(folder), changes, method, domain, device)
     emit_results(results, as_json)

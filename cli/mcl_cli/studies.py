@@ -21,19 +21,19 @@ def report(
     folders: o.Runs,
     out: Annotated[Path | None, Option(help="By default report.html, inside the run if there is only one.")] = None,
     tensorboard: Annotated[Path | None, Option(help="Also write the learning curves here, for TensorBoard.")] = None,
-    methods: Annotated[list[str] | None, Option("--method", help="Not needed: a report runs no code.")] = None,
-    domains: Annotated[list[str] | None, Option("--domain", help="Not needed either.")] = None,
 ) -> None:
     """Write one self-contained HTML page about runs."""
     with working():
+        from mcl.files import together
         from mcl.storage.runs import Run
         from mcl_tasks.experiments.report import write_report, write_tensorboard
 
         out = out or (folders[0] if len(folders) == 1 else Path()) / "report.html"
         runs = [Run(folder) for folder in folders]
-        write_report(runs, out)
-        if tensorboard:
-            write_tensorboard(runs, tensorboard)
+        with together():
+            write_report(runs, out)
+            if tensorboard:
+                write_tensorboard(runs, tensorboard)
     emit(None, [f"Wrote {out}"], as_json=False)
 
 
@@ -55,7 +55,7 @@ def analyse(
         from mcl_tasks.experiments.prose import written
 
         run = Run(folder)
-        changes = o.gather(None, assignments) | o.located(run, data_dir)
+        changes = o.gather(None, assignments, data_dir=data_dir)
         learner, tasks = load(folder, learner=method, tasks=domain, **changes)
         if not isinstance(tasks, Images):
             raise UserError(f"{folder} is not a run on images. Its own pictures are in {run.plots}.")
@@ -84,12 +84,13 @@ def sweep(
     as_json: o.Json = False,
 ) -> None:
     """Run a training command for every combination of settings. Seeds are pooled, and validation chooses."""
+    o.check_one_form(as_json, style, "--format")
     with working():
         from mcl_tasks.experiments.prose import as_lines, comparison
         from mcl_tasks.experiments.registry import domain_named
         from mcl_tasks.experiments.sweep import sweep
 
         fixed = o.gather(config, assignments, method=method, preset=preset, data_dir=data_dir) | o.given(steps=steps)
-        axes = {name: o.parse_values(text) for name, text in map(o.assignment, over)}
+        axes = {name: o.parse_values(text) for name, text in o.assigned(over).items()}
         results = sweep(domain_named(command, fixed | axes), fixed, axes, out, device)
     emit([brief(each) for each in results], as_lines(comparison(results), style or "text"), as_json)

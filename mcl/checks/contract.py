@@ -18,7 +18,7 @@ from mcl.learners.online import Online
 from mcl.protocol import Examples, Predictor
 from mcl.random import seeded
 from mcl.settings import setting_names
-from mcl.storage.building import method_named
+from mcl.storage.building import methods
 
 
 def _close(one: Tensor, other: Tensor) -> bool:
@@ -175,7 +175,7 @@ def check_learner(learner: type[Learner] | Learner | str, *, skip: Collection[st
     """
     if isinstance(learner, Learner):
         options = {name: getattr(learner, name) for name in setting_names(type(learner))} | options
-    method = method_named(type(learner) if isinstance(learner, Learner) else learner)
+    method = methods().named(type(learner) if isinstance(learner, Learner) else learner)
     if unknown := set(skip) - CHECKS.keys():
         raise UserError(f"There is no check '{min(unknown)}'. The checks are: {listed(CHECKS)}.")
     problems = [problem for problem, kind in KINDS.items() if kind in method.kinds]

@@ -1,6 +1,6 @@
 """A small problem of each kind. Its numbers are random, since no check needs anything to be learned."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, get_args
 
 import torch
@@ -57,6 +57,9 @@ def spec_of(problem: Problem, shots: int = 2, outputs: int = 1) -> Spec:
         context=2 + WAYS + 1 + 2 if problem in ("actions", "trials") else 3,
         shots=shots,
     )
+    if problem == "classes":  # A backbone that offers its layers is frozen.
+        frozen = replace(spec, encoder=lambda extra: spec.encoder(extra).requires_grad_(False))
+        return replace(spec, layered=lambda: replace(frozen, features=(3, 2), layers=3))
     return TrialSpec(**vars(spec), steps=WAYS * shots, clock=1, scaffold=nn.Identity) if problem == "trials" else spec
 
 

@@ -1,9 +1,10 @@
 """What every method shares."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from itertools import chain
-from typing import ClassVar
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
@@ -12,19 +13,22 @@ from mcl.encoders.scope import Norm, Scope
 from mcl.errors import UserError
 from mcl.protocol import Examples, Kind, Predictor, Spec
 from mcl.random import seeded
-from mcl.settings import Configurable, Natural, Share
+from mcl.runtime.plugins import own_name
+from mcl.settings import Configurable, Natural, Share, redeclared
 
 
 @dataclass(eq=False, repr=False)
 class Learner(Configurable, nn.Module, ABC):
     """Maps a support set to a predictor, and keeps no state of any task.
 
-    A method is a dataclass whose fields are its settings. The predictor that it returns reads
-    the learner's live weights, so copy the learner first if training goes on.
+    A method is a dataclass whose fields are its settings. Those that are not given take the domain's defaults
+    (`Spec.defaults`), or else their own. The predictor that it returns reads the learner's live weights, so copy the
+    learner first if training goes on.
     """
 
     method: ClassVar[str]
     kinds: ClassVar[tuple[Kind, ...]] = ("classes", "values", "actions")
+    _given: ClassVar[frozenset[str]]
 
     spec: Spec = field(metadata={"setting": False})
     _: KW_ONLY
@@ -39,14 +43,29 @@ class Learner(Configurable, nn.Module, ABC):
         super().__init_subclass__()
         cls.method = vars(cls).get("method", cls.__name__)
 
+    def __new__(cls, *arguments: Any, **given: Any) -> Self:
+        """A dataclass does not know which of its fields were given, so that is noted here."""
+        self = super().__new__(cls)
+        vars(self)["_given"] = frozenset(given)
+        return self
+
     def __post_init__(self) -> None:
         nn.Module.__init__(self)
+        for name, value in self.entry_in(self.spec.defaults).items():
+            if name not in self._given and not redeclared(type(self), name):
+                setattr(self, name, value)
         Configurable.__post_init__(self)
         if self.spec.kind not in self.kinds:
             raise UserError(f"'{self.method}' predicts {' or '.join(self.kinds)}, not {self.spec.kind}.")
         with seeded(self.seed):
             self.encoder = self.spec.encoder(self.extra_inputs)
             self.build()
+
+    @classmethod
+    def entry_in(cls, table: Mapping[str, Mapping[str, Any]]) -> Mapping[str, Any]:
+        """This method's settings in a table by method. A subclass of the user's own may take its built-in parent's."""
+        built_in = next(each for each in cls.mro() if not own_name(each) and issubclass(each, Learner))
+        return table.get(cls.method, table.get(getattr(built_in, "method", ""), {}))
 
     @property
     def extra_inputs(self) -> int:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from mcl.encoders.scope import Scope
 from mcl.inner import descend
+from mcl.learners.base import Learner
 from mcl.learners.gradient import Descending, linear_head
 from mcl.learners.online import Forgetful, Online
 from mcl.learners.summarising import Summarising
@@ -17,20 +18,11 @@ from mcl.settings import Count, Positive
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Pooled(Online):
-    """One network for all tasks, which ignores the support: what can be had without adapting."""
-
-    method = "pooled"
-    kinds: ClassVar[tuple[Kind, ...]] = ("values", "actions", "trials")
+class Conditioned(Learner):
+    """One network for all tasks, whose inputs end with a code for the task."""
 
     def build(self) -> None:
         self.head = linear_head(self.spec)
-        if self.spec.kind == "trials":
-            self.context: Any = Forgetful()
-
-    def respond(self, x: Tensor, summary: Tensor) -> Tensor:
-        outputs: Tensor = self.head(self.encoder(x, self.scope()))
-        return outputs
 
     def conditioned(self, code: Tensor, scope: Scope) -> Predictor:
         """The network, with each task's code [tasks, extra inputs] appended to its inputs."""
@@ -41,6 +33,23 @@ class Pooled(Online):
             return outputs
 
         return predict
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Pooled(Conditioned, Online):
+    """A network that ignores the support: what can be had without adapting."""
+
+    method = "pooled"
+    kinds: ClassVar[tuple[Kind, ...]] = ("values", "actions", "trials")
+
+    def build(self) -> None:
+        super().build()
+        if self.spec.kind == "trials":
+            self.context: Any = Forgetful()
+
+    def respond(self, x: Tensor, summary: Tensor) -> Tensor:
+        outputs: Tensor = self.head(self.encoder(x, self.scope()))
+        return outputs
 
     def forward(self, support: Examples) -> Predictor:
         return self.conditioned(support.x.new_zeros(len(support.x), 0), self.scope())
@@ -70,7 +79,7 @@ class Concat(Pooled, Summarising):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class CAVIA(Pooled, Descending):
+class CAVIA(Conditioned, Descending):
     """CAVIA (Zintgraf et al., 2019): only a few further inputs adapt, from zero."""
 
     method = "cavia"

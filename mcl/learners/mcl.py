@@ -14,13 +14,14 @@ from mcl.encoders.scope import Scope
 from mcl.inner import descend
 from mcl.learners.base import HeadLearner
 from mcl.learners.l2ae import ChannelAttention
+from mcl.learners.online import Online
 from mcl.learners.summarising import Summarising
 from mcl.protocol import Examples, Kind, Predictor
 from mcl.settings import Count, NonNegative, Positive, Width
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class MCL(HeadLearner, Summarising):
+class MCL(HeadLearner, Summarising, Online):
     """The predictor is a sum of meta-components, weighted by their cosine to a summary of the support.
 
     Classes get one summary and one sum each. Values and actions get one for the whole task, and
@@ -72,8 +73,7 @@ class MCL(HeadLearner, Summarising):
 
     def basis(self, features: Tensor) -> Tensor:
         """What each component alone predicts: [tasks, examples, components, outputs per summary]."""
-        components = self.bank.components
-        return (self.inputs(features) @ components.flatten(0, 1).T).view(*features.shape[:2], *components.shape[:2])
+        return self.bank.each(self.inputs(features))
 
     def respond(self, x: Tensor, summary: Tensor) -> Tensor:
         """Online, each step has scores of its own, so the sum is over what the components predict."""

@@ -1,101 +1,133 @@
-"""AMCL with the scores solved for exactly, which squared error allows. This goes beyond the paper."""
+"""AMCL with a head that is solved for exactly, which squared error allows. This goes beyond the paper."""
 
 import logging
 from dataclasses import dataclass
 from math import log
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
+from mcl import kernels, posterior
+from mcl.components import MetaComponents
 from mcl.encoders.scope import Scope
-from mcl.learners.layers import fit_classes
-from mcl.learners.mcl import MCL
-from mcl.protocol import Examples, Predictor
-from mcl.settings import Positive
+from mcl.learners.base import HeadLearner
+from mcl.learners.summarising import Summarising
+from mcl.protocol import Examples, Predictor, Spec
+from mcl.sets import ContextEncoder
+from mcl.settings import NonNegative, Positive, Width
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
-class AMCLRidge(MCL):
-    """The scores minimise the support's squared error plus a learned ridge toward MCL's scores.
+class ValuesHead(nn.Module):
+    """Linear components, whose scores minimise the support's squared error plus a learned ridge toward MCL's scores.
 
-    That is the posterior mean when the scores have a Gaussian prior around MCL's, and the targets Gaussian
-    noise. If the tasks ask for two outputs per target, a mean and the log of a spread, then the second
-    gives each example's noise, and the predicted spread also holds the posterior's.
-
-    For classes the components are kernels and there is no bank: see `mcl.learners.layers`.
+    That is the posterior mean when the scores have a Gaussian prior around MCL's, and the targets Gaussian noise. If
+    the tasks ask for two outputs per target, a mean and the log of a spread, then the second gives each example's
+    noise, and the predicted spread also holds the posterior's.
     """
 
-    method = "amcl-ridge"
-    kinds = ("classes", "values")
+    def __init__(self, spec: Spec, components: int, ridge: float, context: ContextEncoder | None) -> None:
+        """Without a `context` encoder, all tasks share one set of prior scores."""
+        super().__init__()
+        self.context = context
+        self.bank = MetaComponents(components, (spec.outputs, spec.width + 1), context.width if context else None)
+        if context is None:
+            self.prior_scores = nn.Parameter(torch.zeros(components))
+        self.log_ridge = nn.Parameter(torch.tensor(log(ridge)))
 
-    ridge: Positive = 0.01
-    """The starting ratio of the noise's variance to the prior's."""
-    summarise: bool = True
-    """False learns one set of prior scores for all tasks. A summary overfits when there are few tasks."""
+    def basis(self, features: Tensor) -> Tensor:
+        """What each component alone predicts: [tasks, examples, components, outputs]."""
+        return self.bank.each(F.pad(features, (0, 1), value=1.0))
 
-    def build(self) -> None:
-        if self.spec.kind == "classes":
-            for name in ("components", "beta", "pooling", "ridge", "summarise"):
-                if getattr(self, name) != getattr(type(self), name):
-                    logger.warning("For classes, '%s' has no use for '%s'.", self.method, name)
-            self.log_temperature = nn.Parameter(torch.zeros(()))
-            return
-        super().build()
-        if not self.summarise:
-            del self.context
-            self.bank.keys = None
-            self.prior_scores = nn.Parameter(torch.zeros(len(self.bank.components)))
-        self.log_ridge = nn.Parameter(torch.tensor(log(self.ridge)))
-
-    def scores(self, features: Tensor, support: Examples) -> Tensor:
-        return super().scores(features, support) if self.summarise else self.prior_scores.expand(len(features), 1, -1)
-
-    def penalty(self) -> Tensor:
-        return self.log_temperature.new_zeros(()) if self.spec.kind == "classes" else super().penalty()
-
-    def fit(self, features: Tensor, support: Examples, scope: Scope) -> Predictor:
-        if self.spec.kind == "classes":
-            logits = fit_classes(features, support)
-            return lambda queries: self.log_temperature.exp() * logits(queries)
-        start = self.scores(features, support)
+    def forward(self, features: Tensor, support: Examples) -> Predictor:
         targets = support.y.shape[-1]
+        if self.context is None:
+            start = self.prior_scores.expand(len(features), -1)
+        else:
+            start = self.bank.scores(self.context(support.context, support.mask))
 
-        def prior(features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-            """The basis [tasks, rows, components], and each row's prior mean and noise [tasks, rows, 1]."""
+        def prior(features: Tensor) -> list[Tensor]:
+            """With one row per example and target: the basis [tasks, rows, components], the mean and the noise."""
             basis = self.basis(features).mT
-            mean, log_spread = (basis @ start[..., None]).tensor_split([targets], 2)
-            log_noise = self.log_ridge / 2 + (log_spread if log_spread.numel() else torch.zeros_like(mean))
-            # Nearly equal rows make the system below ill-conditioned.
-            basis, mean, noise = (
-                each.flatten(1, 2).double() for each in (basis[:, :, :targets], mean, log_noise.exp())
-            )
-            return basis, mean, noise
+            mean, log_spread = (basis @ start[:, None, :, None]).tensor_split([targets], 2)
+            log_noise = self.log_ridge / 2 + (log_spread if log_spread.shape[2] else torch.zeros_like(mean))
+            # Nearly equal rows make the posterior's system ill-conditioned.
+            return [each.flatten(1, 2).double() for each in (basis[:, :, :targets], mean, log_noise.exp())]
 
         basis, mean, noise = prior(features)
         weight = support.mask.repeat_interleave(targets, 1)[..., None] / noise
-        rows, errors = basis * weight, (support.y.flatten(1)[..., None] - mean) * weight
-        gain = ridge_gain(rows)
-        change = gain @ errors
+        change = posterior.whole(basis * weight, (support.y.flatten(1)[..., None] - mean) * weight)
 
         def head(queries: Tensor) -> Tensor:
             basis, mean, noise = prior(queries)
-            outputs = [mean + basis @ change]
-            if self.spec.outputs > targets:
-                variance = (basis * (basis - basis @ (gain @ rows))).sum(-1, keepdim=True)
-                outputs.append((variance.clamp(min=0) + noise.square()).log() / 2)
+            outputs = [mean + basis @ change.scores]
+            if self.bank.components.shape[1] > targets:
+                outputs.append((change.variance(basis)[..., None] + noise.square()).log() / 2)
             return torch.cat([each.view(*queries.shape[:2], -1) for each in outputs], -1).to(queries.dtype)
 
         return head
 
 
-def ridge_gain(rows: Tensor) -> Tensor:
-    """(R'R + I)^-1 R', which equals R'(RR' + I)^-1, by whichever system is smaller."""
-    identity = torch.eye(min(rows.shape[1:]), dtype=rows.dtype, device=rows.device)
-    gain: Tensor
-    if rows.shape[1] < rows.shape[2]:
-        gain = torch.linalg.solve_ex(rows @ rows.mT + identity, rows).result.mT
-    else:
-        gain = torch.linalg.solve_ex(rows.mT @ rows + identity, rows.mT).result
-    return gain
+class ClassesHead(nn.Module):
+    """The backbone's layers as kernels, scored by the leave-one-out loss: see `mcl.kernels`."""
+
+    def __init__(self, spec: Spec) -> None:
+        super().__init__()
+        self.layers = spec.layers
+        self.log_temperature = nn.Parameter(torch.zeros(()))
+
+    def scores(self, features: Tensor, support: Examples) -> Tensor:
+        return kernels.scores(self._by_layer(features, support))
+
+    def forward(self, features: Tensor, support: Examples, scores: Tensor | None = None) -> kernels.KernelRidge:
+        """Scoring is the slow part, so whoever keeps the `scores` may give them again."""
+        scores = self.scores(features, support) if scores is None else scores
+        sharpness = self.log_temperature.exp() * kernels.sharpness(support.y.shape[-1])
+        return kernels.KernelRidge(self._by_layer(features, support), scores, sharpness)
+
+    def _by_layer(self, features: Tensor, support: Examples) -> Examples:
+        return Examples(features.unflatten(2, (self.layers, -1)), support.y, support.mask)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class AMCLRidge(HeadLearner, Summarising):
+    """For values, linear components with scores that are solved for. For classes, a backbone's layers as kernels."""
+
+    method = "amcl-ridge"
+    kinds = ("classes", "values")
+
+    components: Width | None = None
+    """None takes the domain's default."""
+    beta: NonNegative = 0.01
+    ridge: Positive = 0.01
+    """The starting ratio of the noise's variance to the prior's."""
+    summarise: bool = True
+    """False learns one set of prior scores for all tasks. A summary overfits when there are few tasks."""
+    all_layers: bool = True
+    """For classes, weigh all the layers that the backbone offers. False takes its own output alone."""
+
+    def __post_init__(self) -> None:
+        if self.all_layers and self.spec.layered:
+            self.spec = self.spec.layered()
+        super().__post_init__()
+
+    def build(self) -> None:
+        self.head: ClassesHead | ValuesHead
+        if self.spec.kind == "classes":
+            for name in ("components", "beta", "pooling", "ridge", "summarise"):
+                if getattr(self, name) != getattr(type(self), name):
+                    logger.warning("For classes, '%s' has no use for '%s'.", self.method, name)
+            self.head = ClassesHead(self.spec)
+        else:
+            self.components = self.components or self.spec.components or self.spec.width
+            context = self.context_encoder() if self.summarise else None
+            self.head = ValuesHead(self.spec, self.components, self.ridge, context)
+
+    def fit(self, features: Tensor, support: Examples, scope: Scope) -> Predictor:
+        head: Predictor = self.head(features, support)
+        return head
+
+    def penalty(self) -> Tensor | float:
+        return self.beta * self.head.bank.penalty() if isinstance(self.head, ValuesHead) else 0.0

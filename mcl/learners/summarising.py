@@ -1,4 +1,4 @@
-"""The settings that MCL and its control share: how experience is summarised."""
+"""The settings of every method that summarises its support by a set function."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -7,13 +7,14 @@ from typing import Any
 from torch import nn
 
 from mcl.errors import UserError
-from mcl.learners.online import Online, TrialSpec, lively
+from mcl.learners.base import Learner
+from mcl.learners.online import TrialSpec, lively
 from mcl.sets import ContextEncoder, Pooling, set_function
 from mcl.settings import Width
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Summarising(Online):
+class Summarising(Learner):
     pooling: Pooling | None = None
     """None is "mean", or online "max-sum"."""
     summary_width: Width = 64

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from mcl.encoders.scope import Scope
 from mcl.learners.base import HeadLearner
-from mcl.learners.ridge import ridge_gain
+from mcl.posterior import whole
 from mcl.protocol import Examples, Predictor
 from mcl.sets import set_means
 
@@ -31,7 +31,7 @@ class Whitened(HeadLearner):
         units = F.normalize(features, dim=-1)
         means = set_means(units, support.members)
         residuals = (units - support.y @ means) * support.mask[..., None]
-        directions = means - (ridge_gain(residuals) @ (residuals @ means.mT)).mT
+        directions = means - whole(residuals, residuals @ means.mT).scores.mT
         lengths = (directions * means).sum(-1, keepdim=True).clamp(min=1e-12).sqrt()
         weights = self.log_temperature.exp() * directions / lengths
         return lambda queries: F.normalize(queries, dim=-1) @ weights.mT

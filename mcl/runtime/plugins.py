@@ -53,7 +53,7 @@ def own_name(code: Any) -> str | None:
 
 
 def as_given(stored: str) -> str:
-    """How to name a noted class on the command line. Format 1 noted no module, and a script's own is `__main__`."""
+    """How to name a noted class on the command line. A script's own module is `__main__`."""
     return stored.replace("__main__:", "your_script:") if ":" in stored else "module:Class"
 
 

@@ -1,71 +1,114 @@
-"""A design is what a file notes of a learner or a task family, so that it can be built again."""
+"""The one way from stored settings back to objects.
 
-from collections.abc import Mapping
-from typing import Any
+A design is what a file notes of a learner or a task family: its name, its settings, and its class if that is the
+user's own. A file may come from anyone, so the user must give again whatever code it names.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from torch import Tensor
 
 from mcl.errors import UserError, listed
 from mcl.learners import METHODS
 from mcl.learners.base import Learner
+from mcl.learners.pretrain import Pretrain
 from mcl.protocol import Spec
-from mcl.runtime.plugins import as_given, is_named, own_name, registered, resolve
+from mcl.runtime.plugins import Group, as_given, is_named, own_name, registered, resolve
 from mcl.settings import OWN_OBJECT, Configurable, check_names
+from mcl.storage.migration import UNNOTED
 from mcl.tasks import Tasks
 
 Design = dict[str, Any]
+Entry = TypeVar("Entry")
 
 
-def describe_learner(learner: Learner) -> Design:
-    return {"method": learner.method, **_class_of(learner), **learner.settings}
+def describe(value: Learner | Tasks) -> Design:
+    name = {"method": value.method} if isinstance(value, Learner) else {"name": value.name}
+    own_class = own_name(type(value))
+    return name | ({"class": own_class} if own_class else {}) | value.settings
 
 
-def describe_tasks(tasks: Tasks) -> Design:
-    return {"name": tasks.name, **_class_of(tasks), **tasks.settings}
+def is_made_with(design: Design, cls: type) -> bool:
+    key, noted = _key(design), design.get("class")
+    if noted == UNNOTED:
+        return any(getattr(each, key, None) == design[key] for each in cls.mro())
+    if noted:
+        return is_named(cls, noted)
+    return not own_name(cls) and getattr(cls, key) == design[key]
 
 
-def _class_of(value: object) -> Design:
-    return {"class": name} if (name := own_name(type(value))) else {}
+def _key(design: Design) -> str:
+    return "method" if "method" in design else "name"
 
 
-def method_named(method: Any, known: Mapping[str, type[Learner]] = METHODS) -> type[Learner]:
-    """The class that the user means by a built-in name, a plug-in's name, "module:Class" or the class itself."""
-    if isinstance(method, str):
-        if method in known:
-            return known[method]
-        plugins = registered("mcl.methods")
-        if method not in plugins and ":" not in method:
-            raise UserError(
-                f"The method '{method}' does not exist for these tasks. "
-                f"Choose one of: {listed([*known, *plugins], 40)}, or give module:Class."
-            )
-        method = plugins[method].load() if method in plugins else resolve(method)
-    if not (isinstance(method, type) and issubclass(method, Learner)):
-        raise UserError(f"A method is a subclass of mcl.Learner, and {method!r} is not. Give the class itself.")
-    return method
+@dataclass(frozen=True)
+class Catalogue(Generic[Entry]):
+    """The methods or the domains: ours, those of installed plug-ins, and the user's own."""
+
+    noun: str
+    """What one is called, which is also the flag that gives one."""
+    argument: str
+    """The argument that gives one in Python."""
+    ours: Mapping[str, Entry]
+    plugins: Group
+    accept: Callable[[Any], Entry]
+    """The entry for an object that the user gives. It refuses any other kind."""
+    class_of: Callable[[Entry], type]
+
+    def named(self, given: Any) -> Entry:
+        """What the user means by one of our names, a plug-in's name, "module:Class" or the object itself."""
+        if not isinstance(given, str):
+            return self.accept(given)
+        if given in self.ours:
+            return self.ours[given]
+        plugins = registered(self.plugins)
+        if given in plugins:
+            return self.accept(plugins[given].load())
+        if ":" in given:
+            return self.accept(resolve(given))
+        raise UserError(
+            f"The {self.noun} '{given}' does not exist here. "
+            f"Choose one of: {listed([*self.ours, *plugins], 40)}, or give module:Class."
+        )
+
+    def is_ours(self, design: Design) -> bool:
+        ours = self.ours.get(design[_key(design)])
+        return ours is not None and is_made_with(design, self.class_of(ours))
+
+    def stored(self, design: Design, given: Any = None) -> Entry:
+        """What a design was made with: the one that the user gives, one of ours, or an installed plug-in."""
+        name = design[_key(design)]
+        noted = name if design.get("class", UNNOTED) == UNNOTED else design["class"]
+        if given is not None:
+            entry = self.named(given)
+            cls = self.class_of(entry)
+            if is_made_with(design, cls):
+                return entry
+            remedy = "Leave that out" if self.is_ours(design) else "Give that class"
+            raise UserError(f"This was made with {noted}, not with {own_name(cls) or cls.__name__}. {remedy}.")
+        if self.is_ours(design):
+            return self.ours[name]
+        for plugin in registered(self.plugins).values():
+            if plugin.name == name or plugin.value == noted:
+                entry = self.accept(plugin.load())
+                if is_made_with(design, self.class_of(entry)):
+                    return entry
+        raise UserError(
+            f"This was made with a {self.noun} of your own ({noted}), and a stored file never imports code. "
+            f"Name it again: --{self.noun} {as_given(noted)}, or {self.argument}=Class in Python."
+        )
 
 
-def is_made_with(design: Design, cls: type[Learner]) -> bool:
-    """Format 1 noted a class of the user's own by its `method` alone."""
-    return is_named(cls, design["class"]) if "class" in design else cls.method == design["method"]
+def _as_method(given: Any) -> type[Learner]:
+    if not (isinstance(given, type) and issubclass(given, Learner)):
+        raise UserError(f"A method is a subclass of mcl.Learner, and {given!r} is not. Give the class itself.")
+    return given
 
 
-def method_of(design: Design, given: Any = None, known: Mapping[str, type[Learner]] = METHODS) -> type[Learner]:
-    """A stored learner's class: the one that the user gives, one of ours, or an installed plug-in."""
-    name, method = str(design.get("class", design["method"])), design["method"]
-    if given is not None:
-        cls = method_named(given, known)
-        # In format 1 a subclass went by its parent's name.
-        if is_made_with(design, cls) or ("class" not in design and method in known and issubclass(cls, known[method])):
-            return cls
-        raise UserError(f"This was trained as {name}, not as {own_name(cls) or cls.method}. Give that class.")
-    if method in known and is_made_with(design, known[method]):
-        return known[method]
-    for entry in registered("mcl.methods").values():
-        if (entry.name == method or entry.value == name) and is_made_with(design, cls := method_named(entry.load())):
-            return cls
-    raise UserError(
-        f"This was trained with a method of your own ({name}), and a stored file never imports code. "
-        f"Name it again: --method {as_given(name)}, or learner=Class in Python."
-    )
+def methods(ours: Mapping[str, type[Learner]] = METHODS | {"pretrain": Pretrain}) -> Catalogue[type[Learner]]:
+    return Catalogue("method", "learner", ours, "mcl.methods", _as_method, lambda cls: cls)
 
 
 def own_code(design: Design, cls: type[Configurable]) -> list[str]:
@@ -78,7 +121,7 @@ def own_code(design: Design, cls: type[Configurable]) -> list[str]:
 
 
 def stored_settings(design: Design, cls: type[Configurable], given: Mapping[str, Any]) -> dict[str, Any]:
-    """A design's settings, with those that the user gives. A file may come from anyone, so code must be given."""
+    """A design's settings, with those that the user gives, which must include any code."""
     settings = {name: value for name, value in design.items() if name not in ("name", "method", "class")}
     check_names({**settings, **given}, cls)
     for name in own_code(settings, cls):
@@ -92,9 +135,19 @@ def stored_settings(design: Design, cls: type[Configurable], given: Mapping[str,
     return {**settings, **given}
 
 
-def build_learner(design: Design, spec: Spec, learner: Any = None, **code: Any) -> Learner:
-    """A stored learner, without its weights. `learner` is its class and `code` its settings that are the user's own."""
-    cls = method_of(design, learner)
+def build_learner(
+    design: Design, spec: Spec, weights: Mapping[str, Tensor] | None = None, *, learner: Any = None, **code: Any
+) -> Learner:
+    """A stored learner, in eval mode. `learner` is its class and `code` its settings, where they are the user's own."""
+    cls = methods().stored(design, learner)
     if others := code.keys() - own_code(design, cls):
         raise UserError(f"'{min(others)}' is no code of your own that this was made with. Leave it out.")
-    return cls(spec, **stored_settings(design, cls, code))
+    built = cls(spec, **stored_settings(design, cls, code))
+    if weights is not None:
+        try:
+            built.load_state_dict(weights)
+        except RuntimeError:
+            raise UserError(
+                "The stored weights do not fit their settings. Give the code that was trained, and undo any change."
+            ) from None
+    return built.eval()

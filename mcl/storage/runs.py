@@ -4,23 +4,22 @@ import json
 import logging
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import MISSING, dataclass, field, fields, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
 from torch import Tensor
 
 from mcl import files
 from mcl.errors import UserError
 from mcl.learners.base import Learner
 from mcl.recipe import Recipe
-from mcl.storage.building import describe_learner, describe_tasks
+from mcl.settings import OWN_OBJECT, Configurable
+from mcl.storage import building, migration
 from mcl.tasks import Tasks
 
-FORMAT = 2
 logger = logging.getLogger(__name__)
 
 
@@ -40,9 +39,9 @@ class State:
 
 def describe(learner: Learner, tasks: Tasks, recipe: Recipe) -> dict[str, Any]:
     return {
-        "format": FORMAT,
-        "tasks": describe_tasks(tasks),
-        "learner": describe_learner(learner),
+        "format": migration.FORMAT,
+        "tasks": building.describe(tasks),
+        "learner": building.describe(learner),
         "recipe": recipe.settings,
         "versions": {package: version(package) for package in ("mcl-toolkit", "torch", "numpy")},
     }
@@ -66,35 +65,50 @@ class Run:
         if self.folder.is_file() or any(self.folder.glob("[!.]*")):
             raise UserError(f"{self.folder} is not an empty folder. Choose another --out.")
 
-    def create(self, config: dict[str, Any]) -> None:
+    @contextmanager
+    def created(self, config: dict[str, Any]) -> Iterator[None]:
+        """A new run. If the block fails before its first checkpoint, there is nothing to go on from, and it goes."""
         self.check_unused()
         files.write_json(self.config_file, config)
-
-    @contextmanager
-    def held(self) -> Iterator[None]:
-        """Keep other trainers out. The system frees the lock when its process dies."""
-        lock = FileLock(self.folder / ".lock", blocking=False)
-        with files.writing(self.folder):
-            try:
-                lock.acquire()
-            except Timeout:
-                raise UserError(f"Another process is training in {self.folder}. Wait for it, or stop it.") from None
         try:
-            for leftover in self.folder.rglob(".partial-*"):
-                leftover.unlink()
             yield
-        finally:
-            lock.release()
+        except Exception:
+            if not self.model_file.exists() and not self.resume_file.exists():
+                self.config_file.unlink()
+            raise
+
+    def held(self) -> AbstractContextManager[None]:
+        """Keep other trainers out."""
+        return files.locked(self.config_file, f"Another process is training in {self.folder}. Wait for it, or stop it.")
 
     @property
     def config(self) -> dict[str, Any]:
         if not self.config_file.is_file():
             raise UserError(f"{self.folder} is not a run: it has no config.json. Give a training command's --out.")
         config = files.read_json(self.config_file)
-        files.check_format(config.get("format"), FORMAT, self.config_file)
+        migration.format_of(config, self.config_file)
         if not all(isinstance(config.get(part), dict) for part in ("tasks", "learner", "recipe")):
             raise UserError(f"{self.config_file} lacks a run's settings. Give a training command's --out.")
-        return config
+        return migration.config(config)
+
+    def check_same(self, learner: Learner, tasks: Tasks, recipe: Recipe) -> None:
+        """Refuse to go on with other settings than the run was started with."""
+        config = self.config
+
+        def refusal(name: str, stored: object, value: object) -> UserError:
+            return UserError(
+                f"{self.folder} was started with {name} = {stored!r}, not {value!r}. "
+                "Resume with the same settings, or choose another folder."
+            )
+
+        if not building.is_made_with(config["learner"], type(learner)):
+            raise refusal("method", config["learner"]["method"], learner.method)
+        for part, owner in (("tasks", tasks), ("learner", learner), ("recipe", recipe)):
+            stored = _with_defaults(config[part], owner)
+            for name, value in owner.settings.items():
+                may_have_moved = name in owner.locations or isinstance(getattr(owner, name), Path)
+                if not (may_have_moved or _same(stored[name], value)):
+                    raise refusal(name, stored[name], value)
 
     @property
     def trained(self) -> bool:
@@ -116,14 +130,14 @@ class Run:
     def results(self) -> dict[str, Any]:
         if self.config and not self.results_file.exists():
             raise UserError(f"{self.folder} has no results yet. Finish it with: mcl resume {self.folder}")
-        return files.read_json(self.results_file)
+        return migration.results(files.read_json(self.results_file))
 
     def best_weights(self) -> dict[str, Tensor]:
         if not self.model_file.exists():
             raise UserError(f"{self.folder} has no weights yet. Go on with: mcl resume {self.folder}")
         if not self.trained:
             logger.warning("%s is unfinished, so this uses its best weights so far.", self.folder)
-        return files.read_tensors(self.model_file)[0]
+        return self._migrated(files.read_tensors(self.model_file)[0])
 
     def save(self, state: State) -> None:
         """The resume file goes first and holds everything, so a kill between the writes loses nothing."""
@@ -146,9 +160,33 @@ class Run:
             return State()
         tensors, notes = files.read_tensors(self.resume_file)
         current, best, optimizer = (files.under(f"{part}/", tensors) for part in ("current", "best", "optimizer"))
+        current, best = self._migrated(current), self._migrated(best)
         return State(notes["step"], current, best, optimizer, notes["history"], Counter(notes.get("totals")))
 
     def finish(self, state: State) -> None:
         self.save(state)
         self.results_file.unlink(missing_ok=True)  # Those of a run that was stopped early.
         self.resume_file.unlink()
+
+    def _migrated(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+        config = self.config
+        return migration.weights(weights, config["learner"], config["format"])
+
+
+def _with_defaults(stored: dict[str, Any], owner: Configurable) -> dict[str, Any]:
+    """A setting that is newer than the run had its default there, or whatever that is worked out to."""
+    newer = {
+        each.name: each.default if each.default_factory is MISSING else each.default_factory()
+        for each in fields(owner)
+        if each.name in owner.settings.keys() - stored.keys()
+    }
+    return replace(owner, **newer).settings | stored if newer else stored
+
+
+def _same(stored: object, value: object) -> bool:
+    """What a later release adds to a setting is not compared, and an object of the user's own cannot be."""
+    if isinstance(stored, dict) and isinstance(value, dict):
+        return all(_same(each, value.get(name)) for name, each in stored.items())
+    if isinstance(stored, list) and isinstance(value, list):
+        return len(stored) == len(value) and all(map(_same, stored, value))
+    return stored == value or OWN_OBJECT in (stored, value)

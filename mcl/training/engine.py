@@ -20,8 +20,6 @@ from mcl.recipe import Recipe
 from mcl.runtime import distributed
 from mcl.runtime.hardware import pick_device
 from mcl.runtime.progress import progress, shown
-from mcl.settings import OWN_OBJECT
-from mcl.storage.building import is_made_with
 from mcl.storage.runs import Run, State, describe
 from mcl.tasks import Tasks
 from mcl.training.evaluation import final_test, measure
@@ -47,12 +45,14 @@ def train(
 ) -> list[dict[str, float]]:
     """Meta-train, and leave the learner in eval mode with the kept weights: by default, the best on validation.
 
-    `recipe` defaults to the tasks' own, with the learner's seed. `out` is a new run folder or, with `resume`,
+    `recipe` defaults to the tasks' own for this learner. `out` is a new run folder or, with `resume`,
     one to go on in; it gets the test's results too. Returns one row of figures per validation. Each callback
     gets each row as it comes, and stops training by returning False.
     """
-    recipe = recipe or replace(tasks.recipe, seed=learner.seed)
+    recipe = recipe or tasks.recipe_for(learner)
     recipe = recipe if steps is None else replace(recipe, steps=steps)
+    if resume and out is None:
+        raise UserError("There is no run to resume. Give its folder as out=.")
     if recipe.batch < distributed.world_size():
         raise UserError(
             f"A batch of {recipe.batch} tasks cannot keep {distributed.world_size()} processes busy. "
@@ -68,9 +68,9 @@ def train(
         if run:
             stack.enter_context(run.held())
             if resume and run.config_file.exists():
-                _check_same(run, learner, seen, recipe)
+                run.check_same(learner, seen, recipe)
             else:
-                run.create(describe(learner, seen, recipe))
+                stack.enter_context(run.created(describe(learner, seen, recipe)))
         trainer.restore(distributed.from_first(lambda: run.load() if run else State()))
         try:
             trainer.run_to_end()
@@ -82,36 +82,6 @@ def train(
             if run:
                 files.write_json(run.results_file, summarise(score, tasks, learner, recipe, run))
     return trainer.state.history
-
-
-def _check_same(run: Run, learner: Learner, tasks: Tasks, recipe: Recipe) -> None:
-    def refuse(name: str, stored: object, value: object) -> UserError:
-        return UserError(
-            f"{run.folder} was started with {name} = {stored!r}, not {value!r}. "
-            "Resume with the same settings, or choose another folder."
-        )
-
-    config = run.config
-    # In format 1 a subclass went by its parent's name.
-    classes = type(learner).mro() if config["format"] == 1 else [type(learner)]
-    if not any(is_made_with(config["learner"], cls) for cls in classes if hasattr(cls, "method")):
-        raise refuse("method", config["learner"]["method"], learner.method)
-    for part, owner in (("tasks", tasks), ("learner", learner), ("recipe", recipe)):
-        for name, value in owner.settings.items():
-            stored = config[part].get(name, OWN_OBJECT)
-            # Files may have moved, so paths are not compared.
-            moved = part == "tasks" and isinstance(getattr(owner, name), Path | None)
-            if not (moved or _same(stored, value)):
-                raise refuse(name, stored, value)
-
-
-def _same(stored: object, value: object) -> bool:
-    """What a later release adds to a setting is not compared, and an object of the user's own cannot be."""
-    if isinstance(stored, dict) and isinstance(value, dict):
-        return all(_same(each, value.get(name)) for name, each in stored.items())
-    if isinstance(stored, list) and isinstance(value, list):
-        return len(stored) == len(value) and all(map(_same, stored, value))
-    return stored == value or OWN_OBJECT in (stored, value)
 
 
 class Trainer:

@@ -12,8 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from mcl import UserError
-from mcl.files import replacing
-from mcl_tasks.models import check_free
+from mcl.files import check_free, replacing
 
 
 def write_onnx(
@@ -27,6 +26,8 @@ def write_onnx(
     """Each input's first `free_axes` may have any size. `about` goes into the metadata, each value as JSON."""
     if not find_spec("onnxscript"):
         raise UserError("Export needs the onnx extra. In the project's folder, run: pip install '.[onnx]'")
+    from onnxscript.ir.passes.common import ClearMetadataAndDocStringPass
+
     check_free(path)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(), torch.no_grad():
@@ -40,6 +41,7 @@ def write_onnx(
             verbose=False,
         )
     assert program
+    ClearMetadataAndDocStringPass()(program.model)  # Each node notes its stack trace, with this machine's paths.
     program.model.metadata_props.update({name: json.dumps(value) for name, value in about.items()})
     with replacing(path) as temporary:
         program.save(temporary, external_data=False)

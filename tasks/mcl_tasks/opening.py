@@ -4,20 +4,20 @@ from pathlib import Path
 from typing import Any, cast
 
 from mcl import UserError, files
+from mcl.storage.models import ModelFile
 from mcl.storage.runs import Run
 from mcl_tasks.classification.classifier.model import Classifier
-from mcl_tasks.models import check_free, read_model
 from mcl_tasks.regression.regressor import Regressor
 from mcl_tasks.reinforcement.online.agent import Agent
 from mcl_tasks.reinforcement.policy import Policy
 
-Model = Classifier | Regressor | Agent | Policy
+AnyModel = Classifier | Regressor | Agent | Policy
 
 BY_KIND: dict[str, Any] = {"classifier": Classifier, "regressor": Regressor, "agent": Agent, "policy": Policy}
 BY_TASKS: dict[str, Any] = {"images": Classifier, "pretraining": Classifier, "table": Regressor, "reinforcement": Agent}
 
 
-def open_model(path: str | Path, *, device: str = "auto", learner: Any = None, **code: Any) -> Model:
+def open_model(path: str | Path, *, device: str = "auto", learner: Any = None, **code: Any) -> AnyModel:
     """The predictor in a model file, or a run's before it has any examples.
 
     A learner's class or a `pooling` of your own must be given again.
@@ -27,10 +27,13 @@ def open_model(path: str | Path, *, device: str = "auto", learner: Any = None, *
         tasks = Run(path).config["tasks"]["name"]
         if not (cls := BY_TASKS.get(tasks)):
             raise UserError(f"{path} is a run on {tasks}. Give one on images, on a table or on online trials.")
-    elif not (cls := BY_KIND.get(kind := read_model(path)[1]["kind"])):
+    elif not (cls := BY_KIND.get(kind := ModelFile.read(path).kind)):
         raise UserError(f"{path} holds a {kind}, which this release does not know. Upgrade mcl-toolkit.")
-    options = {"device": device} if cls is Classifier else {}
-    model: Model = (cls.from_run if is_run else cls.load)(path, learner=learner, **options, **code)
+    if cls is Classifier:
+        code["device"] = device
+    elif device not in ("auto", "cpu"):
+        raise UserError(f"A {cls.__name__} answers on the CPU. Leave out --device.")
+    model: AnyModel = (cls.from_run if is_run else cls.load)(path, learner=learner, **code)
     return model
 
 
@@ -44,6 +47,7 @@ def adapt(
     path: str | None = None,
     label: str | None = None,
     labels: str | Path | None = None,
+    html: str | Path | None = None,
     device: str = "auto",
     learner: Any = None,
     pooling: Any = None,
@@ -52,31 +56,51 @@ def adapt(
     """Save a predictor of these examples: class folders, a table, or a folder of photos with a table of `labels`.
 
     `start` is a run, or a model to add to, and may be `out` itself. `text`, `path` and `label` name columns.
-    `reading` is the table's `sheet`, and for a regressor its `decimal` and `dates`.
+    `html` gets a classifier's contact sheet. `reading` is the table's `sheet`, and for a regressor its `decimal` and
+    `dates`.
     """
     examples, out = Path(examples), Path(out)
     with files.locked(out):
         in_place = bool(start and out.is_file() and out.samefile(start))
         if not in_place:
-            check_free(out)
+            files.check_free(out)
         model = starting_model(start, backbone, text, device, learner, pooling)
-        if not isinstance(model, Regressor):
-            model, sheet = as_classifier(model, start), reading.get("sheet")
-            if examples.is_dir() and not labels:
-                refuse("class folders", text=text, path=path, label=label, sheet=sheet)
-                model.add_folder(examples)
-            elif labels:
-                model.add_table(labels, column=path, label=label, folder=examples, sheet=sheet)
-            else:
-                try:
-                    model.add_table(examples, column=text or path, label=label, sheet=sheet)
-                except UserError as error:
-                    raise error if start or text or path else UserError(f"{error}\n{_WAYS}") from None
-        else:
-            refuse("a regressor", text=text, path=path, label=label, labels=labels)
+        if isinstance(model, Regressor):
+            refuse("a regressor", text=text, path=path, label=label, labels=labels, html=html)
             cast(Regressor, model).partial_fit(examples, **reading)  # Classifier's bases are untyped.
-        model.save(out, overwrite=in_place)
-    return model
+            model.save(out, overwrite=in_place)
+            return model
+        classifier, sheet = as_classifier(model, start), reading.pop("sheet", None)
+        refuse("a classifier", **reading)
+        column = item_column(text, path)
+        if labels:
+            classifier.add_table(labels, column=column, label=label, folder=examples, sheet=sheet)
+        elif examples.is_dir():
+            refuse("class folders", text=text, path=path, label=label, sheet=sheet)
+            classifier.add_folder(examples)
+        else:
+            try:
+                classifier.add_table(examples, column=column, label=label, sheet=sheet)
+            except UserError as error:
+                raise error if start or column else UserError(f"{error}\n{_WAYS}") from None
+        save_with_sheet(classifier, out, html, overwrite=in_place)
+    return classifier
+
+
+def save_with_sheet(classifier: Classifier, out: Path, html: str | Path | None, *, overwrite: bool) -> None:
+    """Both files are written, or neither."""
+    if html and Path(html).resolve() == out.resolve():
+        raise UserError(f"{out} cannot be both the model and the contact sheet. Choose another --html.")
+    with files.together():
+        if html:
+            classifier.write_contact_sheet(html)
+        classifier.save(out, overwrite=overwrite)
+
+
+def item_column(text: str | None, path: str | None) -> str | None:
+    if text and path:
+        raise UserError("A classifier takes either texts or photos. Give --text or --path, but not both.")
+    return text or path
 
 
 _WAYS = (
@@ -92,16 +116,17 @@ def starting_model(
     device: str,
     learner: Any,
     pooling: Any = None,
-) -> Model:
+) -> AnyModel:
     """What `start` holds, or else a new classifier. To name a column of texts is to ask for their usual backbone."""
     if not start:
+        refuse("a new classifier", method=learner, set=pooling)
         return Classifier(backbone or ("texts" if text else "photos"), device=device)
     if backbone:
         raise UserError("--from brings its own backbone. Give it or --backbone, but not both.")
     return open_model(start, device=device, learner=learner, **({} if pooling is None else {"pooling": pooling}))
 
 
-def as_classifier(model: Model, path: str | Path | None) -> Classifier:
+def as_classifier(model: AnyModel, path: str | Path | None) -> Classifier:
     if isinstance(model, Regressor):
         raise UserError(f"{path} predicts numbers, but this needs a classifier.")
     if not isinstance(model, Classifier):

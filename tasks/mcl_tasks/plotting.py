@@ -8,8 +8,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from mcl.files import replacing
+from mcl import files
 
+MARK = "Drawn by mcl-toolkit"
 History = list[dict[str, float]]
 
 
@@ -26,9 +27,13 @@ def literal(text: str) -> str:
     return text.replace("$", r"\$").replace("_", " _", text.startswith("_"))
 
 
+def check_replaceable(path: Path) -> None:
+    files.check_replaceable(path, MARK, "a plot")
+
+
 def save(figure: Figure, path: Path) -> None:
-    with replacing(path) as temporary:
-        figure.savefig(temporary, dpi=110)
+    with files.replacing(path) as temporary:
+        figure.savefig(temporary, dpi=110, metadata={"Creator": MARK})
 
 
 def learning_curves(histories: Mapping[str, History], metric: str, baselines: Iterable[str] = ()) -> Figure:

@@ -1,1 +1,1 @@
-"""Gaussian processes as learners for values: the algebra, models of many series, and a mixture of them."""
+"""Gaussian processes as learners for values: models of many series, and a scored mixture of them."""

@@ -6,8 +6,8 @@ from typing import Self, cast
 import torch
 from torch import Tensor
 
-from mcl.learners.processes.gaussian import Departure, Process, rough, smooth
 from mcl.learners.processes.mixed import MixedModel, Prior, main_input, nystrom, spread_out
+from mcl.processes import Departure, Process, rough, smooth
 from mcl.protocol import Examples
 
 MOST_KNOTS = 64

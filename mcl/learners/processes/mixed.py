@@ -9,7 +9,8 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
-from mcl.learners.processes.gaussian import Posterior, Process, log_determinant, root, whiten
+from mcl.posterior import ByComponents, cholesky, whiten
+from mcl.processes import JITTER, Informed, Process
 from mcl.protocol import Examples, Predictor
 
 
@@ -82,16 +83,12 @@ class MixedModel(nn.Module, ABC):
 
     def evidence(self, features: Tensor, around: Process, y: Tensor, mask: Tensor) -> Tensor:
         """The log-likelihood of all the series together, up to a constant. It leaves the curve's posterior behind."""
-        factor = around.factor(mask)
-        rows = whiten(factor, torch.cat([features, y[..., None]], -1) * mask[..., None]).flatten(0, 1)
-        products = rows.T @ rows
-        identity = torch.eye(len(products) - 1).to(rows)
-        precision = root(products[:-1, :-1] + identity)
-        explained = whiten(precision, products[:-1, -1:])[:, 0]
-        self.doubt = whiten(precision.detach(), identity).T.contiguous()
-        self.weights = self.doubt @ explained.detach()
-        misfit = products[-1, -1] - explained.square().sum()
-        return -misfit / 2 - log_determinant(factor).sum() - log_determinant(precision)
+        # Each series' own process is whitened away, which leaves one regression on the curve's features.
+        each = around.system(torch.cat([features, y[..., None]], -1), mask)
+        rows = each.surprises.flatten(0, 1)
+        curve = ByComponents(rows[:, :-1], rows[:, -1:])
+        self.weights, self.doubt = curve.scores[:, 0].detach(), curve.doubt.detach().contiguous()
+        return curve.evidence - each.factor.diagonal(0, -2, -1).log().sum()
 
     def maximise(self, evidence: Callable[[SimpleNamespace], Tensor]) -> None:
         """Find the hyperparameters' posterior mode by L-BFGS."""
@@ -117,10 +114,10 @@ class MixedModel(nn.Module, ABC):
             features, around = self.features(x.double(), hyper), self.around(x.double(), hyper)
             return replace(around, mean=features @ self.weights, bases=(*around.bases, features @ self.doubt))
 
-        posterior = Posterior(process(support.x), support.y[..., 0], support.mask)
+        informed = Informed(process(support.x), support.y[..., 0], support.mask)
 
         def predictor(x: Tensor) -> Tensor:
-            mean, variance = posterior.at(process(x))
+            mean, variance = informed.at(process(x))
             return torch.stack([mean, variance.log() / 2], -1).to(x.dtype)
 
         return predictor
@@ -134,5 +131,5 @@ class MixedModel(nn.Module, ABC):
 
 def nystrom(kernel: Callable[[Tensor, Tensor], Tensor], x: Tensor, knots: Tensor) -> Tensor:
     """Features whose products are the kernel: exactly at the knots, and nearly so between them."""
-    features = whiten(root(kernel(knots, knots)), kernel(knots, x.flatten(0, -2)))
+    features = whiten(cholesky(kernel(knots, knots), JITTER), kernel(knots, x.flatten(0, -2)))
     return features.T.reshape(*x.shape[:-1], -1)

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from mcl.components import MetaComponents
 from mcl.errors import UserError
 from mcl.learners.base import Learner
-from mcl.learners.processes.gaussian import Posterior, Process
 from mcl.learners.processes.hierarchy import SIZES, Hierarchy
+from mcl.processes import Informed, Process, combine
 from mcl.protocol import Examples, Predictor
 from mcl.settings import Width
 
@@ -47,8 +47,9 @@ class AMCLProcess(Learner):
         drawn = torch.randn(3, self.components) * torch.tensor([[0.0], [0.2], [0.2]])
         self.traits = nn.Parameter(torch.stack([drawn, -drawn], -1).flatten(1)[:, : self.components].contiguous())
 
-    def start(self, examples: Examples) -> None:
-        self.hierarchy.fit(examples)
+    def start(self, series: Examples) -> None:
+        """Fit the hierarchy to whole training series, before the first step."""
+        self.hierarchy.fit(series)
 
     def _in_use(self, count: int) -> tuple[Tensor, Tensor]:
         """The components and their traits.
@@ -83,13 +84,11 @@ class AMCLProcess(Learner):
             each = hierarchy.around(places[:, None], hyper, curves, log_sizes, log_length.exp()[:, None, None])
             return replace(each, bases=(*each.bases, shared[0] @ hierarchy.doubt))
 
-        posterior = Posterior(processes(support.x), warp(support.y.double().mT), support.mask[:, None])
-        scores = (log_odds + posterior.evidence).softmax(1)[..., None]
+        informed = Informed(processes(support.x), warp(support.y.double().mT), support.mask[:, None])
+        scores = informed.scores(log_odds)
 
         def predictor(x: Tensor) -> Tensor:
-            means, variances = warp.moments(*posterior.at(processes(x)))
-            mean = (scores * means).sum(1)
-            variance = (scores * (variances + (means - mean[:, None]).square())).sum(1)
+            mean, variance = combine(scores, *warp.moments(*informed.at(processes(x))))
             outputs = torch.stack([mean, variance.log() / 2 + caution], -1)
             return outputs[..., : self.spec.outputs].to(x.dtype)
 

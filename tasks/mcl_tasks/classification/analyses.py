@@ -13,6 +13,7 @@ from torch import Tensor
 from mcl import MCL, HeadLearner, Learner, Scope, Score, TaskRandom, UserError
 from mcl.learners.l2ae import ChannelAttention
 from mcl.learners.metric import closeness, cosines
+from mcl.posterior import whole
 from mcl.random import Split
 from mcl.sets import set_means
 from mcl.training.results import figure
@@ -36,7 +37,7 @@ def _features(tasks: Images, learner: Learner, split: Split) -> tuple[Tensor, Te
 
 
 def _components(learner: Learner) -> Tensor:
-    if not (isinstance(learner, MCL) and hasattr(learner, "bank")):
+    if not isinstance(learner, MCL):
         raise UserError(f"This analysis needs meta-components, and {learner.method} has none. Give an mcl or amcl run.")
     return learner.bank.components.flatten(1)
 
@@ -66,7 +67,7 @@ def attributes(tasks: Images, learner: Learner) -> Analysis:
     features = F.normalize(torch.cat([part[1] for part in parts]), dim=1)
     present = torch.tensor([[name in label.split() for name in names] for part in parts for label in part[2]]).float()
     centred = features - features.mean(0)
-    classifiers = torch.linalg.solve(centred.T @ centred + torch.eye(centred.shape[1]), centred.T @ present).T
+    classifiers = whole(centred, present).scores.T
 
     def correlations(vectors: Tensor) -> Tensor:
         return cosines(classifiers - classifiers.mean(1, keepdim=True), vectors - vectors.mean(-1, keepdim=True))

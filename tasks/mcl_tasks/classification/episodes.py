@@ -1,12 +1,19 @@
 """N-way K-shot episodes over the rows of one split."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from mcl import Encoder, Examples, Given, Spec, TaskRandom
 from mcl_tasks.inputs.cache import Rows
+from mcl_tasks.inputs.images.backbones import Backbone
+
+WHOLE_NETWORK_DEFAULTS = {
+    method: {"inner_steps": 5, "test_inner_steps": 10, "norm": "batch"} for method in ("maml", "meta-sgd")
+}
+"""MAML's own protocol for images (Finn et al., 2017)."""
 
 
 def cross_entropy(logits: Tensor, examples: Examples) -> Tensor:
@@ -19,6 +26,16 @@ def accuracy(logits: Tensor, examples: Examples) -> Tensor:
 
 def class_spec(encoder: Callable[[int], Encoder], features: tuple[int, ...], ways: int, shots: int) -> Spec:
     return Spec(kind="classes", encoder=encoder, features=features, outputs=ways, loss=cross_entropy, shots=shots)
+
+
+def image_spec(backbone: Backbone, ways: int, shots: int) -> Spec:
+    spec = class_spec(backbone.encoder, backbone.features, ways, shots)
+    spec = replace(spec, inputs={"preprocessing": backbone.preprocess}, defaults=WHOLE_NETWORK_DEFAULTS)
+    if backbone.layers:
+        return replace(spec, layers=backbone.features[0])
+    if backbone.hub:
+        return replace(spec, layered=lambda: image_spec(replace(backbone, layers=True), ways, shots))
+    return spec
 
 
 def draw_rows(rows: Rows, rng: TaskRandom, ways: int, each: int) -> Tensor:

@@ -26,23 +26,20 @@ def _dataset(chosen: Settings) -> str:
 
 
 def _for_method(method: str, chosen: Settings) -> Settings:
-    settings: Settings = {"grid": 0} if method in _ON_MAPS or chosen.get("pooling") == "l2ae" else {}
-    if method in ("maml", "meta-sgd"):
-        settings |= {"inner_steps": 5, "test_inner_steps": 10, "norm": "batch", "validation_episodes": 100}
-    return settings
+    return {"grid": 0} if method in _ON_MAPS or chosen.get("pooling") == "l2ae" else {}
 
 
 def _quick(method: str, chosen: Settings) -> Settings:
     dataset, settings = _dataset(chosen), _for_method(method, chosen)
     if dataset == "shapes":
-        settings |= {"backbone": "conv4-small", "steps": 150, "episodes": 1000}
+        settings |= {"backbone": "conv4-small"}
     elif dataset.startswith("omniglot"):
-        settings |= {"queries": 5, "steps": 1000}
+        settings |= {"queries": 5}
     else:
         settings |= {"backbone": DEFAULT_BACKBONE}
     backbone = str(chosen.get("backbone", settings.get("backbone", "conv4")))
-    if backbone not in BACKBONES:
-        settings |= {"encoder_rate": 0.1} if is_run(backbone) else {"whiten": method in ("mcl", "amcl")}
+    if backbone not in BACKBONES and not is_run(backbone):
+        settings |= {"whiten": method in ("mcl", "amcl")}
     return settings
 
 
@@ -60,6 +57,7 @@ def _paper(method: str, chosen: Settings) -> Settings:
             "steps": 40_000 if omniglot and chosen.get("ways") == 20 else 70_000,
             "optimizer": "adam",
             "rate": 1e-3,
+            "encoder_rate": 1.0,
             "schedule": "halving",
             "episodes": 1000 if omniglot else 600,
             "draws": 10,

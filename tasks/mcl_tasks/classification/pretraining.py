@@ -11,6 +11,7 @@ from mcl import Examples, Given, Recipe, Spec, TaskRandom
 from mcl.runtime.distributed import world_size
 from mcl.settings import Natural, Share, Width
 from mcl_tasks.classification.augmentation import augmented, quarter_turned
+from mcl_tasks.classification.episodes import image_spec
 from mcl_tasks.classification.tasks import Images, Strength
 
 
@@ -33,7 +34,7 @@ class Pretraining(Images):
     @cached_property
     def spec(self) -> Spec:
         classes = len(self.source.counts("train", self.class_names["train"]))
-        return self.spec_for(classes * (4 if self.turned else 1), self.shots)
+        return image_spec(self.network, classes * (4 if self.turned else 1), self.shots)
 
     @property
     def recipe(self) -> Recipe:

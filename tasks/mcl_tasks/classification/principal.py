@@ -8,7 +8,7 @@ from mcl import MCL, Learner, MetaComponents
 
 def narrow_new_bank(learner: Learner) -> MetaComponents | None:
     """An MCL's components, if they are too few to span the features, and orthonormal, as training never leaves them."""
-    if not (isinstance(learner, MCL) and hasattr(learner, "bank")):  # For classes, `amcl-ridge` has none.
+    if not isinstance(learner, MCL):
         return None
     return learner.bank if len(learner.bank.components) < learner.spec.width and learner.bank.penalty() < 1e-6 else None
 

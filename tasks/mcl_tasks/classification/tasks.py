@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 import torch
 from pydantic import Field
-from torch import Tensor, nn
+from torch import Tensor
 
 from mcl import Examples, Given, HeadLearner, Learner, Recipe, Scope, Score, Spec, TaskRandom, Tasks, UserError
 from mcl.learners.l2ae import L2AE
@@ -26,15 +26,14 @@ from mcl_tasks.classification.augmentation import augmented
 from mcl_tasks.classification.datasets.catalogue import DATA_SETS
 from mcl_tasks.classification.datasets.layouts import Classes
 from mcl_tasks.classification.datasets.source import Source
-from mcl_tasks.classification.episodes import accuracy, class_spec, draw_rows, episode
+from mcl_tasks.classification.episodes import WHOLE_NETWORK_DEFAULTS, accuracy, draw_rows, episode, image_spec
 from mcl_tasks.classification.feeds import Feed, embedded, embedder, image_encoder
 from mcl_tasks.classification.principal import align, narrow_new_bank
 from mcl_tasks.experiments.published import published
 from mcl_tasks.inputs.cache import Rows
-from mcl_tasks.inputs.images.backbones import Backbone, Grid
+from mcl_tasks.inputs.images.backbones import Backbone, BackboneSettings
 from mcl_tasks.inputs.images.encoder import ImageEncoder
-from mcl_tasks.inputs.images.hub import HubModel
-from mcl_tasks.inputs.images.preprocessing import Pixels, Preprocessing
+from mcl_tasks.inputs.images.preprocessing import Pixels
 
 # After this many, under 2% of the earlier running statistics is left.
 SETTLING_EPISODES = 40
@@ -42,12 +41,13 @@ Strength = Annotated[float, Field(ge=0, le=1)]
 
 
 @dataclass(eq=False, repr=False)
-class Images(Tasks):
-    """Episodes from a named data set, or from a folder with one subfolder per class."""
+class Images(BackboneSettings, Tasks):
+    """Episodes from a named data set, or from a folder with one subfolder per class. See `BackboneSettings` too."""
 
     name = "images"
     metric = "accuracy"
     protocol = ("dataset", "ways", "shots", "queries", "classes")
+    locations = ("data_dir", "weights_from")
     baselines = ("cosine", "mean pooling")
 
     dataset: str | Path = "shapes"
@@ -60,26 +60,8 @@ class Images(Tasks):
     data_dir: Path | None = None
     classes: Classes | None = None
     """Each split's class names. None takes the data set's own."""
-    backbone: str | Path | nn.Module = "conv4"
-    """A built-in name, a run to start from, a hub model, a model folder, or a module of one's own."""
-    grid: Grid = 1
-    """Feature maps are averaged down to this side; 0 leaves them as they are."""
-    all_blocks: bool = False
-    """Take features from every block of a built-in backbone. Early ones are less fitted to the training classes."""
-    covariance: bool = False
-    """Add the covariance of a built-in backbone's channels over their places to its features."""
-    freeze: bool = False
-    """Leave the backbone as it is, and cache its features. A hub model is always frozen."""
-    whiten: bool = False
-    """Whiten frozen features by the training classes' within-class covariance, and damp their mean."""
-    mixed_precision: bool = True
-    """Use bf16 for training and frozen backbones, where the hardware has it."""
     augmentation: Strength = 0.0
     """How far training pictures are cropped, stretched and recoloured. Photos are then mirrored too."""
-    # These are found out on creation, and stored so that a run means the same everywhere.
-    weights_from: Path | None = None
-    hub: HubModel | None = None
-    preprocessing: Preprocessing | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -118,17 +100,31 @@ class Images(Tasks):
 
     @cached_property
     def spec(self) -> Spec:
-        return self.spec_for(self.ways, self.shots)
-
-    def spec_for(self, ways: int, shots: int) -> Spec:
-        spec = class_spec(self.network.encoder, self.network.features, ways, shots)
-        return replace(spec, inputs={"preprocessing": self.preprocess})
+        return image_spec(self.network, self.ways, self.shots)
 
     @property
     def recipe(self) -> Recipe:
         if self.freeze:
-            return Recipe(steps=200, batch=8, optimizer="adam", rate=1e-4, validations=4, episodes=2000)
-        return Recipe(steps=400, batch=world_size(), rate=3e-3, weight_decay=0.05, validations=4, episodes=2000)
+            recipe = Recipe(steps=200, batch=8, optimizer="adam", rate=1e-4, validations=4, episodes=2000)
+        else:
+            recipe = Recipe(steps=400, batch=world_size(), rate=3e-3, weight_decay=0.05, validations=4, episodes=2000)
+        if self.weights_from:  # A backbone that is trained already should move slowly.
+            recipe = replace(recipe, encoder_rate=0.1)
+        if self.dataset == "shapes":
+            return replace(recipe, steps=150, episodes=1000)
+        return replace(recipe, steps=1000) if str(self.dataset).startswith("omniglot") else recipe
+
+    @property
+    def recipes(self) -> dict[str, dict[str, int]]:
+        """Methods that adapt the whole network are slow to validate."""
+        return {method: {"validation_episodes": 100} for method in WHOLE_NETWORK_DEFAULTS}
+
+    @classmethod
+    def reopening(cls, stored: dict[str, Any], *, has_weights: bool) -> dict[str, Any]:
+        if has_weights:  # The run that it started from may be gone.
+            stored = stored | {"weights_from": None}
+        moved = stored.get("data_dir") and not Path(stored["data_dir"]).is_dir()
+        return stored | {"data_dir": None} if moved else stored
 
     @property
     def at_once(self) -> int:
@@ -217,7 +213,8 @@ class Images(Tasks):
         given, scope = self.sample(rng), learner.scope()
         known, asked = (embedded(learner, part, scope) for part in (given.known, given.asked))
         figures = self.measure(Given(known, asked), known, learner(known))
-        support, queries = (part.x.as_subclass(Tensor).flatten(2) for part in (known, asked))
+        own = learner.spec.width // learner.spec.layers  # The backbone's own output is the first layer.
+        support, queries = (part.x.as_subclass(Tensor).flatten(2)[..., :own] for part in (known, asked))
         prototypes = set_means(support, known.members)
         figures["cosine"] = accuracy(cosines(queries, prototypes), asked)
         if isinstance(learner, L2AE):
@@ -246,7 +243,7 @@ class Images(Tasks):
             )
         if self.hub:
             notes.append(
-                f"{self.hub.name} was pretrained elsewhere, perhaps on these classes, "
+                f"{Path(self.hub.name).name} was pretrained elsewhere, perhaps on these classes, "
                 "so the result is not comparable with backbones trained from scratch."
             )
         return notes

@@ -16,7 +16,7 @@ from mcl.runtime.hardware import pick_device
 from mcl.runtime.plugins import as_given, own_name
 from mcl.runtime.progress import shown
 from mcl.settings import OWN_OBJECT, check_names, setting_names
-from mcl.storage.building import method_of, own_code, stored_settings
+from mcl.storage.building import build_learner, methods, own_code, stored_settings
 from mcl.storage.runs import Run
 from mcl.training.engine import Callback
 from mcl.training.evaluation import final_test
@@ -24,7 +24,7 @@ from mcl.training.results import Results
 from mcl_tasks import plotting
 from mcl_tasks.experiments.domain import Domain, Settings
 from mcl_tasks.experiments.planning import divide
-from mcl_tasks.experiments.registry import domain_named, domain_of
+from mcl_tasks.experiments.registry import CATALOGUE, domain_named
 
 logger = logging.getLogger(__name__)
 
@@ -42,39 +42,35 @@ class Experiment:
         Recipe(**parts["recipe"])  # A mistake here should not wait for data to load.
         tasks = domain.tasks(**parts["tasks"])
         learner = method(tasks.spec, **parts["learner"])
-        return Experiment(domain, tasks, learner, replace(tasks.recipe, **parts["recipe"]))
+        return Experiment(domain, tasks, learner, replace(tasks.recipe_for(learner), **parts["recipe"]))
 
     @staticmethod
-    def reopen(run: Run, changes: Settings, learner: Any = None, tasks: Any = None) -> "Experiment":
-        """A run's objects, without weights. `changes` are settings of its tasks, or the user's code given again."""
+    def reopen(
+        run: Run, changes: Settings, learner: Any = None, tasks: Any = None, *, trained: bool = False
+    ) -> "Experiment":
+        """A run's objects, with its weights if `trained`.
+
+        `changes` are settings of its tasks, or the user's code given again. `learner` and `tasks` are classes.
+        """
         config = run.config
         try:
-            domain = domain_of(config["tasks"], tasks)
-            method = method_of(config["learner"], learner, domain.methods)
-            for part, cls in (("tasks", domain.tasks), ("learner", method)):
-                if own_name(cls) and config["format"] > 1 and "class" not in config[part]:
-                    raise UserError(f"It was not made with {own_name(cls)}. Leave that out.")
+            domain = CATALOGUE.stored(config["tasks"], tasks)
+            method = methods().stored(config["learner"], learner)
             code = {name: changes[name] for name in own_code(config["learner"], method) if name in changes}
             changes = {name: value for name, value in changes.items() if name not in code}
-            free = {*domain.changeable, *own_code(config["tasks"], domain.tasks)}
-            for name in changes:
-                if name not in free and any(name in setting_names(cls) for cls in (domain.tasks, method, Recipe)):
-                    can = ", ".join(domain.changeable) or "none"
-                    raise UserError(f"'{name}' is fixed once a run is trained. These can change: {can}.")
+            _check_changeable(changes, domain, method, own_code(config["tasks"], domain.tasks))
             # The learner keeps the sizes that it was built for, whatever it is now tested on.
-            check_names(changes, domain.tasks)
-            sizes = {name: changes.pop(name) for name in ("ways", "shots") if name in changes}
-            stored = stored_settings(config["tasks"], domain.tasks, changes)
-            options = stored_settings(config["learner"], method, code)
+            sizes = {name: changes.pop(name) for name in domain.tasks.protocol if type(changes.get(name)) is int}
+            stored = domain.tasks.reopening(config["tasks"], has_weights=run.model_file.exists())
+            settings = stored_settings(stored, domain.tasks, changes)
+            stored_settings(config["learner"], method, code)  # Missing code should not wait for data to load.
             recipe = Recipe(**stored_settings(config["recipe"], Recipe, {}))
         except UserError as error:
             raise UserError(f"{run.folder}: {error}") from None
-        if run.model_file.exists() and "weights_from" in stored:
-            stored["weights_from"] = None
-        if stored.get("data_dir") and "data_dir" not in changes and not Path(stored["data_dir"]).is_dir():
-            stored["data_dir"] = None  # The run has moved.
-        family = domain.tasks(**stored)
-        return Experiment(domain, replace(family, **sizes) if sizes else family, method(family.spec, **options), recipe)
+        family = domain.tasks(**settings)
+        weights = run.best_weights() if trained else None
+        built = build_learner(config["learner"], family.spec, weights, learner=method, **code)
+        return Experiment(domain, replace(family, **sizes) if sizes else family, built, recipe)
 
     def run(
         self,
@@ -148,6 +144,15 @@ class Experiment:
         return shlex.join(words)
 
 
+def _check_changeable(changes: Settings, domain: Domain, method: type[Learner], code: list[str]) -> None:
+    settings = {name for cls in (domain.tasks, method, Recipe) for name in setting_names(cls)}
+    for name in changes:
+        if name.rpartition(".")[2] in settings and name not in (*domain.changeable, *code):
+            can = ", ".join(domain.changeable) or "none"
+            raise UserError(f"'{name}' is fixed once a run has started. These can change: {can}.")
+    check_names(changes, domain.tasks)
+
+
 def plan(domain: Any, /, **settings: Any) -> Experiment:
     """What a training command would train: its `tasks`, `learner` and `recipe`, ready to `run`.
 
@@ -162,21 +167,17 @@ def load(run: str | Path, *, learner: Any = None, tasks: Any = None, **changes: 
 
     A run never imports code. If it was made with classes of your own, give them as `learner` and `tasks`.
     """
-    experiment = trained(Run(run), changes, learner, tasks)
+    experiment = Experiment.reopen(Run(run), changes, learner, tasks, trained=True)
     return experiment.learner, experiment.tasks
-
-
-def trained(run: Run, changes: Settings, learner: Any = None, tasks: Any = None) -> Experiment:
-    experiment = Experiment.reopen(run, changes, learner, tasks)
-    try:
-        experiment.learner.eval().load_state_dict(run.best_weights())
-    except RuntimeError:
-        raise UserError(f"The weights in {run.folder} do not fit its settings. Undo any change to them.") from None
-    return experiment
 
 
 def resume(run: Run, changes: Settings, learner: Any = None, tasks: Any = None, device: str = "auto") -> Results:
     """Do whatever a run still lacks: training, its test or its plots."""
-    if run.config and run.trained and run.results_file.exists() and (run.plots / "learning.png").exists():
-        return run.results | {"run": str(run.folder)}
-    return Experiment.reopen(run, changes, learner, tasks).run(run.folder, device=device, resume=True)
+    finished = run.config and run.trained and run.results_file.exists() and (run.plots / "learning.png").exists()
+    if changes or learner or tasks or not finished:
+        experiment = Experiment.reopen(run, changes, learner, tasks)
+        if not finished:
+            return experiment.run(run.folder, device=device, resume=True)
+        run.check_same(experiment.learner, experiment.tasks, experiment.recipe)
+    logger.info("%s is finished already.", run.folder)
+    return run.results | {"run": str(run.folder)}

@@ -1,12 +1,9 @@
 """From flat settings to the tasks', the learner's and the recipe's own."""
 
-from dataclasses import fields
-from typing import Any
-
 from mcl import METHODS, Learner, Recipe, UserError
 from mcl.runtime.plugins import own_name
-from mcl.settings import check_names, setting_names
-from mcl.storage.building import method_named
+from mcl.settings import check_names, redeclared, setting_names
+from mcl.storage.building import methods
 from mcl_tasks.experiments.domain import Domain, Settings
 
 PARTS = ("tasks", "learner", "recipe")
@@ -17,7 +14,7 @@ def divide(domain: Domain, settings: Settings) -> tuple[type[Learner], dict[str,
     chosen = _flattened(settings)
     method, preset = chosen.pop("method", None), chosen.pop("preset", "quick")
     plain = {name.rpartition(".")[2]: value for name, value in chosen.items()}
-    learner = method_named(method or domain.default(plain) or next(iter(domain.methods)), domain.methods)
+    learner = methods(domain.methods).named(method or domain.default(plain) or next(iter(domain.methods)))
     if not isinstance(preset, str) or preset not in domain.presets:
         raise UserError(
             f"The preset '{preset}' does not exist for these tasks. Choose one of: {', '.join(domain.presets)}."
@@ -66,13 +63,6 @@ def _preset(domain: Domain, preset: str, classes: dict[str, type], chosen: Setti
         except UserError as error:
             raise UserError(f"The preset '{preset}' is at fault: {error}") from None
         for part in takers:
-            if not _redeclared(classes[part], name.rpartition(".")[2]):
+            if not redeclared(classes[part], name.rpartition(".")[2]):
                 parts[part][name.rpartition(".")[2]] = value
     return parts
-
-
-def _redeclared(cls: Any, name: str) -> bool:
-    """Whether a subclass of the user's own gives one of our settings a default, which then beats the preset's."""
-    ours = next(each for each in cls.mro() if not own_name(each))
-    inherited = {each.name: each for each in fields(ours)}
-    return any(each.name == name and inherited.get(name, each) is not each for each in fields(cls))

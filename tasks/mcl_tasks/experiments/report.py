@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from base64 import b64encode
 from html import escape
 from importlib.util import find_spec
@@ -9,13 +10,14 @@ from os.path import commonpath
 from pathlib import Path
 from typing import Any
 
-from mcl import UserError
-from mcl.files import write_page
+from mcl import UserError, files
 from mcl.storage.runs import Run
 from mcl.training.results import Results
 from mcl_tasks.experiments.prose import comparison, sentences
 from mcl_tasks.plotting import learning_curves
 
+ABSOLUTE_FOLDER = re.compile(r"^(/|[A-Za-z]:\\|\\\\)\S.*[/\\]")
+"""From the root of an absolute path, on any system, to the last separator."""
 HEAD = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -36,16 +38,15 @@ img { max-width: 100% }
 
 def write_report(runs: list[Run], out: Path) -> None:
     """It may replace an earlier report, which can always be made again, but no other file."""
-    if out.exists() and not (out.is_file() and b'name="generator" content="mcl"' in out.read_bytes()[:200]):
-        raise UserError(f"{out} already exists, and is not a report. Choose another --out.")
+    files.check_replaceable(out, 'name="generator" content="mcl"', "a report")
     parent = commonpath([run.folder.resolve().parent for run in runs])
     names = [run.folder.resolve().relative_to(parent).as_posix() for run in runs]
-    results: list[Results] = [run.results | {"run": name} for run, name in zip(runs, names, strict=True)]
+    results: list[Results] = [_shareable(run.results) | {"run": name} for run, name in zip(runs, names, strict=True)]
     title = f"{len(runs)} runs compared" if len(runs) > 1 else f"{results[0]['method']} on {_subject(results[0])}"
     parts = [HEAD, f"<title>{escape(title)}</title>", f"<h1>{escape(title)}</h1>"]
     if len(runs) > 1:
         parts += [
-            _table(comparison(results)),
+            _table(comparison([run.results | {"run": name} for run, name in zip(runs, names, strict=True)])),
             "<p>Intervals are 95%. A paired difference is from the first run, task by task, "
             "so it needs the same test protocol and number of episodes.</p>",
             _curves(runs, results),
@@ -55,11 +56,26 @@ def write_report(runs: list[Run], out: Path) -> None:
         parts += [f"<h2>{escape(each['run'])}</h2>", f'<p class="score">{score}</p>']
         protocol = {"classes (checksum)" if name == "classes" else name: v for name, v in each["protocol"].items()}
         parts += [f"<p>{'<br>'.join(rest)}</p>", _table(_rows(protocol, "test protocol"))]
-        plots = [_figure(path.read_bytes(), path.stem) for path in sorted(run.plots.glob("*.png"))]
+        config = _shareable(run.config)
+        pictures = [
+            path for path in sorted(run.plots.glob("*.png")) if path.stem not in config.get("private_plots", ())
+        ]
+        plots = [_figure(path.read_bytes(), path.stem) for path in pictures]
         parts += plots or [_curves([run], [each])]
-        tables = (_table(_rows(run.config[part], part)) for part in ("tasks", "learner", "recipe", "versions"))
+        tables = (_table(_rows(config[part], part)) for part in ("tasks", "learner", "recipe", "versions"))
         parts.append(f"<details><summary>All settings</summary>{''.join(tables)}</details>")
-    write_page(out, "\n".join(parts) + "\n</html>\n")
+    files.write_text(out, "\n".join(parts) + "\n</html>\n")
+
+
+def _shareable(value: Any) -> Any:
+    """Settings or results, without the folders in their paths, and without series' names, which may be patients'."""
+    if isinstance(value, dict):
+        return {name: _shareable(each) for name, each in value.items() if name != "series"}
+    if isinstance(value, list):
+        return [_shareable(each) for each in value]
+    if isinstance(value, str):
+        return ABSOLUTE_FOLDER.sub("", value)
+    return value
 
 
 def write_tensorboard(runs: list[Run], folder: Path) -> None:

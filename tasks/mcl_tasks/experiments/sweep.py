@@ -26,8 +26,11 @@ def sweep(domain: Domain, fixed: Settings, axes: dict[str, list[Any]], out: Path
 
     Among combinations that meet the same tasks, the one that validates best is `chosen`.
     """
+    if both := fixed.keys() & axes.keys():
+        raise UserError(f"'{min(both)}' is both fixed and swept over. Give it once.")
     record = out / "sweep.json"
-    started = {"tasks": domain.tasks.name} | {name: str(value) for name, value in fixed.items() if name != "data_dir"}
+    movable = domain.tasks.locations
+    started = {"tasks": domain.tasks.name} | {name: str(value) for name, value in fixed.items() if name not in movable}
     if record.exists() and read_json(record) != started:
         raise UserError(f"{out} holds a sweep with other fixed settings: {read_json(record)}. Choose another --out.")
     check_size("The number of runs in the sweep", math.prod(map(len, axes.values())), 10_000, "Give fewer values.")

@@ -47,6 +47,8 @@ class Input(ABC):
     """The usual headings of a table's column of such items."""
     tells_unknown: ClassVar[bool] = True
     """Whether cosines between features mean enough to call an item unknown unasked."""
+    disclosed: ClassVar[str | None] = None
+    """What a model file shows of its examples, if that is the user's own data."""
 
     at_once: int = 512
     """How many items to embed in one call, which is also the most work that an interruption loses."""

@@ -19,6 +19,7 @@ class Vectors(Input):
 
     kind = "features"
     tells_unknown = False
+    disclosed = "the rows"
 
     @classmethod
     def of_backbone(cls, backbone: str, device: str, mixed_precision: bool) -> Self | None:

@@ -9,8 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mcl import Examples
-from mcl.learners.processes.gaussian import Departure, Process, smooth
 from mcl.learners.processes.mixed import MixedModel, Prior, main_input, nystrom, spread_out
+from mcl.posterior import whole
+from mcl.processes import Departure, Process, smooth
 from mcl.protocol import Predictor
 
 MOST_ROWS, CENTRES = 20_000, 100
@@ -78,8 +79,7 @@ def fit_pooled(training: Tensor, validation: Tensor) -> Predictor:
             radial = (-(torch.cdist(x.double(), centres) / radius).square() / 2).exp()
             return torch.cat([radial, x, torch.ones_like(x[..., :1])], -1)
 
-        rows = features(training[:, :-1])
-        weights = torch.linalg.solve(rows.T @ rows + ridge * torch.eye(rows.shape[1]), rows.T @ training[:, -1:])
+        weights = whole(features(training[:, :-1]) / ridge**0.5, training[:, -1:] / ridge**0.5).scores
         return lambda x: (features(x) @ weights).to(x.dtype)
 
     candidates = (fit(*choice) for choice in product((0.3, 1.0, 3.0), (0.01, 1.0)))

@@ -9,8 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mcl import MLP, Examples, Given, Learner, Recipe, Spec, TaskRandom, Tasks
-from mcl.learners.processes.gaussian import Departure, Posterior, Process
 from mcl.learners.processes.mixture import AMCLProcess
+from mcl.posterior import cholesky
+from mcl.processes import JITTER, Departure, Informed, Process
 from mcl.protocol import Predictor
 from mcl_tasks.regression.outputs import gaussian_loss, mean_error
 
@@ -57,11 +58,16 @@ class GaussianCurves(Tasks):
             outputs=2,
             loss=mean_error,
             context=2,
+            defaults={"amcl-process": {"components": 12}},
         )
 
     @property
     def recipe(self) -> Recipe:
         return Recipe(steps=3000, batch=16, validations=5, validation_episodes=300, episodes=3000)
+
+    @property
+    def recipes(self) -> dict[str, dict[str, float]]:
+        return {"amcl-process": {"steps": 500, "batch": 12, "rate": 1e-2}}
 
     @property
     def at_once(self) -> int:
@@ -72,7 +78,7 @@ class GaussianCurves(Tasks):
         known = FEWEST + rng.integers(1, below=POINTS - 2 * FEWEST + 1)
         total = known + FEWEST + rng.integers(1, below=POINTS - FEWEST + 1 - known)
         x, place = rng.uniform(POINTS, 1, low=-LIMIT, high=LIMIT), torch.arange(POINTS)
-        factor = true_process(x, amplitude, length).factor(place < total)
+        factor = cholesky(true_process(x, amplitude, length).own_covariance(place < total), JITTER)
         y = (factor @ rng.normal(POINTS, 1).double()).float()
         support = Examples(x, y * (place < known)[..., None], place < known)
         asked = known + torch.arange(TRAINING_TARGETS if rng.split == "train" else POINTS - FEWEST)
@@ -89,7 +95,7 @@ class GaussianCurves(Tasks):
     def measure(self, episode: Drawn, support: Examples, predictor: Predictor) -> dict[str, Tensor]:
         known, query = episode.known, episode.asked
         given, asked = (true_process(part.x, episode.amplitude, episode.length) for part in (known, query))
-        mean, variance = Posterior(given, known.y[..., 0], known.mask).at(asked)
+        mean, variance = Informed(given, known.y[..., 0], known.mask).at(asked)
         return {
             "log_likelihood": log_likelihood(predictor(query.x), query),
             "true_process": log_likelihood(torch.stack([mean, variance.log() / 2], -1), query),

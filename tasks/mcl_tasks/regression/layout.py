@@ -1,7 +1,7 @@
 """What a saved model keeps of its training table."""
 
 import logging
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -14,8 +14,6 @@ from mcl_tasks.inputs.tables.reading import Sheet
 from mcl_tasks.regression.outputs import rounding
 from mcl_tasks.regression.strays import ABSURD, absurd
 
-# Format 1 kept no ranges. A standardised value beyond this is surely outside them.
-FAR = 6
 TARGET_MARGIN = 1.0
 """New series often pass the target's range a little, so it may be passed by this many times its width."""
 
@@ -30,8 +28,8 @@ class Layout:
     x: list[str]
     y: str
     columns: list[Column]
+    ranges: list[tuple[float, float]]
     least: float | None = None
-    ranges: list[tuple[float, float]] = field(default_factory=list)
 
     def encode(
         self, sheet: Sheet, columns: list[Column], decimal: DecimalMark | None, dates: DateOrder | None
@@ -39,13 +37,13 @@ class Layout:
         """The rows' numbers, and what is wrong with each row that cannot be used. Unusual rows draw a remark."""
         encoded, faults = encode(sheet, columns, decimal, dates), dict[int, str]()
         for place, column in enumerate(each for each in columns for _ in range(each.width)):
-            values, (low, high) = encoded[:, place], self.ranges[place] if self.ranges else (-FAR, FAR)
+            values, (low, high) = encoded[:, place], self.ranges[place]
             impossible = values.abs() > ABSURD
             faults |= {at: absurd(sheet, column.name, at) for at in impossible.nonzero()[:, 0].tolist()}
-            margin = TARGET_MARGIN * (high - low) if self.ranges and column.name == self.y else 0
+            margin = TARGET_MARGIN * (high - low) if column.name == self.y else 0
             outside = torch.nonzero(((values < low - margin) | (values > high + margin)) & ~impossible)
             if len(outside) and not column.categories:
-                span = f" ({_written(column, low)} to {_written(column, high)})" if self.ranges else ""
+                span = f" (within {_written(column, low)} to {_written(column, high)})"
                 more = f", as do {len(outside) - 1:,} more" if len(outside) > 1 else ""
                 logger.warning(
                     f"{sheet.cite(column.name, int(outside[0]))} lies outside the training range{span}{more}. "

@@ -13,7 +13,7 @@ from mcl_tasks.regression.series import Series, grouped
 
 
 def unnamed(sheet: Sheet, task: str, known: Collection[str] = ()) -> dict[int, str]:
-    """The fault of each row that names no series. A model of format 1 may know a series called NA."""
+    """The fault of each row that names no series. One that is `known` already may be called NA."""
     return {
         at: f"{sheet.where(at)}: column '{task}' is empty, NA or merged. Name the series on every row."
         for at, name in enumerate(sheet.columns.get(task, ()))
@@ -65,5 +65,6 @@ class Measurements:
         if gaps := np.array(self.sheet.lines)[~self.complete].tolist():
             notes.append(f"Left out rows with an empty cell: {len(gaps)}, the first on line {gaps[0]}.")
         if short := self.short(shots):
-            notes.append(f"Not tested on series with {shots} rows or fewer: {len(short)}, the first '{short[0]}'.")
+            line = self.sheet.lines[self.rows_of[short[0]][0]]  # A report shows the notes, so they name no series.
+            notes.append(f"Not tested on series with {shots} rows or fewer: {len(short)}, the first on line {line}.")
         return notes

@@ -37,6 +37,8 @@ def spec_for(columns: list[Column], least: float | None) -> Spec:
         context=inputs + 1,
         components=16,
         inputs={"columns": columns, "least": least},
+        # A summary of the support overfits when there are few series.
+        defaults={"amcl-process": {"components": 128}, "amcl-ridge": {"summarise": False}},
     )
 
 

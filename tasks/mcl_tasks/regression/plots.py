@@ -9,7 +9,8 @@ from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from mcl import MCL, Given, Learner, TaskRandom
+from mcl import MCL, AMCLRidge, Given, Learner, TaskRandom
+from mcl.learners.ridge import ValuesHead
 from mcl.runtime.progress import printable
 from mcl_tasks.inputs.tables.columns import Column
 from mcl_tasks.plotting import literal, panels
@@ -36,10 +37,11 @@ def sinusoid_plots(tasks: Sinusoid, learner: Learner) -> dict[str, Figure]:
         each.plot(support.x[task], support.y[task], "k^", label="support")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
     figures = {"fits": figure}
-    if isinstance(learner, MCL):
+    linear = learner.head if isinstance(learner, AMCLRidge) else learner
+    if isinstance(linear, MCL | ValuesHead):
         x = torch.linspace(-LIMIT, LIMIT, 200).view(1, -1, 1)
         figures["components"], (each,) = panels(1, 1, 6, 3.6)
-        each.plot(x[0], learner.basis(learner.encoder(x, learner.scope()))[0, :, :, 0], lw=1)
+        each.plot(x[0], linear.basis(learner.encoder(x, learner.scope()))[0, :, :, 0], lw=1)
         each.set(xlabel="x", ylabel="each component's prediction")
     return figures
 
@@ -110,7 +112,8 @@ def _fits(learner: Learner, episode: Given, titles: list[str], columns: list[Col
 
 
 def table_plots(tasks: Table, learner: Learner) -> dict[str, Figure]:
-    titles = [f"{tasks.task} {name}" for name in tasks.names("test")[:6]]
+    """A report shows these, so they do not name the series."""
+    titles = [f"test series {number + 1}" for number in range(min(6, tasks.distinct("test")))]
     episode = tasks.sample(TaskRandom(range(len(titles)), split="test"))
     return {"fits": _fits(learner, episode, titles, tasks.columns, tasks.least)}
 

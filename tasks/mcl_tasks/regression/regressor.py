@@ -14,16 +14,16 @@ from torch import Tensor
 
 from mcl import UserError
 from mcl.errors import listed
-from mcl.files import under
 from mcl.learners.processes.mixture import AMCLProcess
 from mcl.storage.building import build_learner
+from mcl.storage.models import ModelFile
 from mcl.storage.runs import Run
 from mcl_tasks import plotting
 from mcl_tasks.inputs.tables.columns import complete, labels
 from mcl_tasks.inputs.tables.dates import DateOrder
 from mcl_tasks.inputs.tables.numbers import DecimalMark
 from mcl_tasks.inputs.tables.reading import Sheet
-from mcl_tasks.models import read_model, write_model
+from mcl_tasks.model import Model
 from mcl_tasks.regression.layout import Layout
 from mcl_tasks.regression.measurements import check_named, unnamed
 from mcl_tasks.regression.outputs import LEVEL, Values, check_level, interval, rounding, spec_for
@@ -38,42 +38,46 @@ Rows = Any
 logger = logging.getLogger(__name__)
 
 
-class Regressor:
+class Regressor(Model):
     """A run on a table, adapted to new series. Rows are a file, a data frame or a dict of columns.
 
     The task column may be left out when there is one series. With it, each series is adapted to by itself.
     A series with no rows yet gets the prediction for any new series.
     """
 
-    def __init__(self, design: dict[str, Any], weights: Mapping[str, Tensor], learner: Any = None, **code: Any) -> None:
+    kind = "regressor"
+
+    def __init__(self, design: dict[str, Any], weights: Mapping[str, Tensor], **code: Any) -> None:
         """Use `from_run` or `load`."""
         self._design, self._layout = design, TypeAdapter(Layout).validate_python(design["table"])
         spec = spec_for(self._layout.columns, self._layout.least)
-        self._learner = build_learner(design["learner"], spec, learner, **code).eval()
-        self._learner.load_state_dict(weights)
+        self._learner = build_learner(design["learner"], spec, weights, **code)
         self._rows = torch.empty(0, spec.context)
         self._series: list[str] = []
 
     @classmethod
-    def from_run(cls, run: str | Path, *, learner: Any = None, **code: Any) -> Self:
-        """A learner's class or a `pooling` of your own must be given again."""
+    def from_run(cls, run: str | Path, **code: Any) -> Self:
         config = Run(run).config
         if config["tasks"]["name"] != Table.name:
             raise UserError(f"{run} is not a run on a table. Make one with: mcl regress --table FILE")
         table = {name: value for name, value in config["tasks"].items() if name in Layout.__annotations__}
-        return cls({"table": table, "learner": config["learner"]}, Run(run).best_weights(), learner, **code)
+        return cls({"table": table, "learner": config["learner"]}, Run(run).best_weights(), **code)
 
     @classmethod
-    def load(cls, path: str | Path, *, learner: Any = None, **code: Any) -> Self:
-        tensors, notes = read_model(Path(path), "regressor")
-        self = cls(notes["design"], under("learner.", tensors), learner, **code)
-        self._rows, self._series = tensors["rows"], notes["series"]
+    def _restored(cls, stored: ModelFile, path: Path, **code: Any) -> Self:
+        self = cls(stored.notes["design"], stored.weights, **code)
+        self._rows, self._series = stored.tensors["rows"], stored.notes["series"]
         return self
 
-    def save(self, path: str | Path, *, overwrite: bool = False) -> None:
-        tensors = self._learner.state_dict(prefix="learner.")
+    def _stored(self, path: Path) -> ModelFile:
         notes = {"design": self._design, "series": self._series}
-        write_model(Path(path), "regressor", tensors | {"rows": self._rows}, notes, overwrite)
+        return ModelFile(self.kind, notes, self._learner.state_dict(), {"rows": self._rows})
+
+    def _private(self) -> str | None:
+        return f"the {len(self._rows):,} rows that it adapted to" if len(self._rows) else None
+
+    def export(self, path: str | Path) -> None:
+        raise NotImplementedError
 
     @property
     def counts_(self) -> dict[str, int]:
@@ -169,6 +173,8 @@ class Regressor:
         check_level(level)
         if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
             raise UserError(f"A plot is a .png, .svg or .pdf file, and {plot} is not. Choose another name.")
+        if plot:
+            plotting.check_replaceable(plot)
         predictions = []
         for path in paths:
             try:

@@ -18,6 +18,11 @@ from mcl_tasks.experiments.published import published
 LIMIT = 5.0
 TEST_POINTS = 1000
 TRAINING_QUERIES = 15
+INNER_LOOPS: dict[str, dict[str, Any]] = {
+    "amcl": {"inner_steps": 16},
+    "maml": {"inner_steps": 3},
+    "cavia": {"inner_steps": 3, "step_size": 0.1},
+}
 
 
 def squared_error(outputs: Tensor, examples: Examples) -> Tensor:
@@ -54,11 +59,25 @@ class Sinusoid(Tasks):
             outputs=1,
             loss=squared_error,
             context=2,
+            defaults=INNER_LOOPS,
         )
 
     @property
     def recipe(self) -> Recipe:
         return Recipe(steps=2800, batch=64, rate=1e-2, validations=6, validation_episodes=300)
+
+    @property
+    def recipes(self) -> dict[str, dict[str, Any]]:
+        return {
+            "mcl": {"steps": 4000, "batch": 128},
+            "amcl": {"steps": 2200, "batch": 48},
+            "amcl-ridge": {"steps": 3500, "rate": 5e-3},
+            "maml": {"batch": 25, "rate": 3e-3},
+            "meta-sgd": {"batch": 25, "rate": 3e-3},
+            "anil": {"batch": 25, "rate": 5e-3},
+            "cavia": {"batch": 25, "rate": 5e-3},
+            "concat": {"steps": 4000, "batch": 128},
+        }
 
     def sample(self, rng: TaskRandom) -> Given:
         amplitude = rng.uniform(1, 1, low=0.1, high=5.0)

@@ -49,6 +49,7 @@ class Table(Tasks):
     metric = "mse"
     higher_is_better = False
     protocol = ("task", "x", "y", "shots", "forecast", "series", "digest")
+    locations = ("table",)
     baselines = ("process", "mixed", "pooled")
 
     table: Path | None = None
@@ -74,7 +75,7 @@ class Table(Tasks):
     least: float | None = None
     """The target's least value in training, if it is kept positive."""
     ranges: list[tuple[float, float]] = field(default_factory=list)
-    """The least and the greatest value in training of each encoded column. Format 1 has none."""
+    """The least and the greatest value in training of each encoded column."""
     series: dict[Split, list[str]] = field(default_factory=dict)
     digest: str = ""
     frame: Any = field(default=None, metadata={"setting": False})
@@ -192,12 +193,26 @@ class Table(Tasks):
     def recipe(self) -> Recipe:
         tested, trained = len(self.series["test"]), len(self.series["train"])
         episodes = tested * max(1, min(50, 5000 // tested))
-        recipe = Recipe(batch=32, weight_decay=0.1, validations=20, validation_episodes=300, episodes=episodes)
+        few = self.fold == "all" and tested <= FEW_SERIES
+        return Recipe(
+            steps=600,
+            batch=32,
+            weight_decay=0.1,
+            validations=20,
+            validation_episodes=100 if few else 300,
+            keep="last" if trained > MANY_SERIES else "best",
+            episodes=episodes,
+        )
+
+    @property
+    def recipes(self) -> dict[str, dict[str, float]]:
+        """`amcl-process` starts from a fitted model, so few series mean few steps. The others start from nothing."""
+        tested, trained = len(self.series["test"]), len(self.series["train"])
         if self.fold == "all" and tested <= FEW_SERIES:
-            return replace(recipe, steps=trained // 2, validation_episodes=100)
-        if trained > MANY_SERIES:
-            return replace(recipe, steps=min(4 * trained, 3000), keep="last")
-        return replace(recipe, steps=600)
+            steps = trained // 2
+        else:
+            steps = min(4 * trained, 3000) if trained > MANY_SERIES else 600
+        return {"amcl-process": {"steps": steps, "rate": 1e-2, "weight_decay": 0.01, "validations": 4}}
 
     def names(self, split: Split) -> list[str]:
         """The split's series, in the order in which validation and test episodes cycle through them."""

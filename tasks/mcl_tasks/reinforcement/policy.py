@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from mcl import MCL, Learner, TaskRandom, UserError, files
+from mcl.storage.models import ModelFile
 from mcl_envs.copies import STEP, flag, number, results
 from mcl_envs.spaces import parts
 from mcl_tasks.inputs.spaces import blaming, flattened
-from mcl_tasks.models import read_model
 from mcl_tasks.reinforcement import storage
 from mcl_tasks.reinforcement.design import Design, design_of
 from mcl_tasks.reinforcement.rollouts import Rollouts
@@ -94,9 +94,10 @@ class Policy:
     @classmethod
     def load(cls, path: str | Path, *, learner: Any = None, extractor: nn.Module | None = None, **code: Any) -> Self:
         """It needs no environment. A learner's class, an extractor or a `pooling` of your own must be given again."""
-        tensors, notes = read_model(Path(path), "policy")
+        file = ModelFile.read(Path(path), "policy")
+        tensors, notes = file.tensors, file.notes
         policy, support = cls.__new__(cls), Transitions(**files.under("support.", tensors))
-        stored = storage.rebuilt(notes["design"], storage.weights_in(tensors), learner, extractor, code)
+        stored = storage.rebuilt(notes["design"], file.weights, learner, extractor, code)
         policy.__setstate__((stored, support, TaskRandom(range(1), split="test")))
         return policy
 

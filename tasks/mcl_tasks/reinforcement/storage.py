@@ -6,16 +6,15 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from mcl import Learner, UserError, files
-from mcl.storage.building import build_learner, describe_learner
-from mcl_tasks.models import write_model
+from mcl import Learner
+from mcl.storage.building import build_learner, describe
+from mcl.storage.models import ModelFile
 from mcl_tasks.reinforcement.design import Design, design_of
 
 
 def save(path: Path, kind: str, learner: Learner, tensors: Mapping[str, Tensor], overwrite: bool) -> None:
-    weights = {f"learner.{name}": tensor for name, tensor in learner.state_dict().items()}
-    notes = {"design": {"tasks": design_of(learner).settings, "learner": describe_learner(learner)}}
-    write_model(path, kind, {**weights, **tensors}, notes, overwrite)
+    notes = {"design": {"tasks": design_of(learner).settings, "learner": describe(learner)}}
+    ModelFile(kind, notes, learner.state_dict(), dict(tensors)).write(path, overwrite=overwrite)
 
 
 def rebuilt(
@@ -26,13 +25,4 @@ def rebuilt(
     code: Mapping[str, Any],
 ) -> Learner:
     """`stored` has the "tasks" and the "learner". The last three arguments are the user's own code, given again."""
-    learner = build_learner(stored["learner"], Design.of(stored["tasks"], extractor).spec, cls, **code)
-    try:
-        learner.load_state_dict(weights)
-    except RuntimeError:
-        raise UserError("The stored weights do not fit these networks. Give the code that was trained.") from None
-    return learner.eval()
-
-
-def weights_in(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return files.under("learner.", tensors)
+    return build_learner(stored["learner"], Design.of(stored["tasks"], extractor).spec, weights, learner=cls, **code)

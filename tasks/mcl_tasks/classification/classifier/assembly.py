@@ -1,4 +1,4 @@
-"""The part of a classifier that its examples do not change: an input, and a head."""
+"""The part of a classifier that its examples do not change: an input, and a learner."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -6,12 +6,12 @@ from typing import Any, Self
 
 from torch import Tensor
 
-from mcl import HeadLearner, UserError
+from mcl import MLP, HeadLearner, Learner, UserError
 from mcl.settings import OWN_OBJECT, setting_names
 from mcl.storage.building import build_learner
 from mcl.storage.runs import Run
-from mcl_tasks.classification.classifier.heads import Head, LayersHead, LearnerHead
-from mcl_tasks.classification.episodes import class_spec
+from mcl_tasks.classification.classifier.head import Head
+from mcl_tasks.classification.episodes import class_spec, image_spec
 from mcl_tasks.inputs.base import Input
 from mcl_tasks.inputs.images.backbones import BACKBONES, Backbone, is_run
 from mcl_tasks.inputs.images.encoder import ImageEncoder
@@ -22,65 +22,64 @@ from mcl_tasks.inputs.kinds import input_for, stored_input
 @dataclass(frozen=True, repr=False)
 class Assembly:
     input: Input
-    head: Head
     design: dict[str, Any]
-    """What a model file notes of both."""
+    """What a model file notes: the "learner", and either a pretrained "input" or a run's "backbone"."""
+    trained: Learner | None = None
+    """A run's learner. Any other has learned nothing, and is built for whatever features come."""
 
     @staticmethod
     def of_backbone(backbone: str | Path, device: str, mixed_precision: bool = True) -> "Assembly":
         if not isinstance(backbone, str | Path) or backbone in BACKBONES:
             raise UserError("A classifier needs a trained backbone. Give a hub model, a model folder or a run.")
         if is_run(backbone):
-            return Assembly._of_learner(Backbone(backbone=backbone), {"method": "whitened"}, 2, 1, device)
+            design = {"backbone": {"backbone": backbone}, "learner": {"method": "whitened"}, "ways": 2, "shots": 1}
+            return Assembly.of_design(design, None, device)
         name = backbone.absolute() if isinstance(backbone, Path) and backbone.is_dir() else backbone
         source = input_for(str(name), device, mixed_precision)
-        return Assembly(source, LayersHead(), {"input": {"kind": source.kind, **source.design}, "head": "amcl-ridge"})
+        return Assembly(source, {"input": {"kind": source.kind, **source.design}, "learner": {"method": "amcl-ridge"}})
 
     @staticmethod
-    def of_design(design: dict[str, Any], weights: dict[str, Tensor], device: str, **own: Any) -> "Assembly":
-        """`own` is the user's code, as `build_learner` takes it."""
-        if "input" in design:
-            return Assembly(stored_input(design["input"], device), LayersHead(), design)
-        backbone = Backbone(**design["backbone"] | {"weights_from": None})
-        return Assembly._of_learner(
-            backbone, design["learner"], design["ways"], design["shots"], device, weights, **own
-        )
-
-    @staticmethod
-    def of_run(run: Run, device: str, **own: Any) -> "Assembly":
+    def of_run(run: Run, device: str, **code: Any) -> "Assembly":
         tasks, method = run.config["tasks"], run.config["learner"]
         if method["method"] == "pretrain":
             return Assembly.of_backbone(run.folder, device)
         if tasks.get("backbone", OWN_OBJECT) == OWN_OBJECT:
             raise UserError(f"{run.folder} is not a run on images with a named backbone. Give one that is.")
-        backbone = {name: tasks[name] for name in setting_names(Backbone) if name in tasks}
+        backbone = {name: tasks[name] for name in setting_names(Backbone) if name in tasks} | {"weights_from": None}
         design = {"backbone": backbone, "learner": method, "ways": tasks["ways"], "shots": tasks["shots"]}
-        return Assembly.of_design(design, run.best_weights(), device, **own)
+        return Assembly.of_design(design, run.best_weights(), device, **code)
 
     @staticmethod
-    def _of_learner(
-        backbone: Backbone,
-        method: dict[str, Any],
-        ways: int,
-        shots: int,
-        device: str,
-        weights: dict[str, Tensor] | None = None,
-        **own: Any,
-    ) -> "Assembly":
-        """BatchNorm uses its running statistics, so that an answer never depends on the other pictures."""
-        backbone, method = replace(backbone, mixed_precision=False), method | {"norm": "frozen"}
-        learner = build_learner(method, class_spec(backbone.encoder, backbone.features, ways, shots), **own)
+    def of_design(design: dict[str, Any], weights: dict[str, Tensor] | None, device: str, **code: Any) -> "Assembly":
+        """`code` is the user's own, as `build_learner` takes it."""
+        if "input" in design:
+            if given := [name for name, value in code.items() if value is not None]:
+                raise UserError(f"This classifier was made with no code of your own. Leave out its {given[0]}.")
+            return Assembly(stored_input(design["input"], device), design)
+        backbone = Backbone(**design["backbone"] | {"mixed_precision": False})
+        # With BatchNorm's running statistics, an answer never depends on the other pictures.
+        method = design["learner"] | {"norm": "frozen"}
+        learner = build_learner(method, image_spec(backbone, design["ways"], design["shots"]), weights, **code)
         if not (isinstance(learner, HeadLearner) and isinstance(learner.encoder, ImageEncoder)):
             raise UserError(
                 "A classifier embeds each photo once, so it needs a run whose method leaves the backbone alone. "
                 f"This one is {learner.method}."
             )
-        if weights is not None:
-            learner.load_state_dict(weights)
-        settings = backbone.settings | {"weights_from": None}
-        design = {"backbone": settings, "learner": method, "ways": ways, "shots": shots}
-        head = LearnerHead(learner.eval().requires_grad_(False), learner.encoder)
-        return Assembly(Photos(learner.encoder, device), head, design)
+        design = design | {"backbone": backbone.settings | {"weights_from": None}, "learner": method}
+        return Assembly(Photos(learner.encoder, device), design, learner.requires_grad_(False))
+
+    def head(self, shape: tuple[int, ...], ways: int) -> Head:
+        """For examples whose features each have this shape."""
+        learner = self.trained
+        if learner is None:
+            as_given = class_spec(lambda extra: MLP([]), shape, ways, shots=1)
+            learner = build_learner(self.design["learner"], replace(as_given, layers=shape[0]))
+        assert isinstance(learner, HeadLearner)
+        return Head(learner.requires_grad_(False))
+
+    def by_layer(self, features: Tensor) -> Tensor:
+        """Features as [items, layers, width]."""
+        return features.reshape(len(features), self.trained.spec.layers, -1) if self.trained else features
 
     def __sklearn_clone__(self) -> Self:
         return self

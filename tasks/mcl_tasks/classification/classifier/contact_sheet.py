@@ -2,6 +2,7 @@
 
 import base64
 import io
+import os
 from bisect import insort
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -19,6 +20,8 @@ from mcl_tasks.inputs.images.reading import read_image
 
 MOST_CARDS = 500
 THUMBNAIL = 240
+MARK = "give the file to <code>mcl adapt</code>"
+"""Every sheet says this, which tells it from a page of the user's."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,8 @@ class Card:
     @staticmethod
     def of(record: Record, note: str = "", guess: Any = None) -> "Card":
         if "path" in record:
-            return Card(str(Path(record["path"]).absolute()), record["path"], note, guess)
+            shown = _from_here(record["path"])
+            return Card(record["path"], shown, note.replace(record["path"], shown), guess)
         return Card(None, " ".join(record.get("inputs", {}).values()), note, guess)
 
 
@@ -67,6 +71,10 @@ def _suspects(known: Knowledge) -> list[Card]:
     ]
 
 
+def check_page(path: Path) -> None:
+    files.check_replaceable(path, MARK, "a contact sheet")
+
+
 def write_contact_sheet(
     path: Path, known: Knowledge | None, suggestions: Iterable[Record], predictions: Iterable[Record]
 ) -> None:
@@ -80,7 +88,8 @@ def write_contact_sheet(
         classes="".join(f'<option value="{escape(str(label))}">' for label in classes),
         sections="\n".join(_sections(sections)) or "<p>There is nothing to look over.</p>",
     )
-    files.write_page(path, page.encode(errors="backslashreplace").decode())
+    check_page(path)
+    files.write_text(path, page.encode(errors="backslashreplace").decode())
 
 
 def _sections(sections: dict[str, list[Card]]) -> Iterator[str]:
@@ -94,16 +103,25 @@ def _sections(sections: dict[str, list[Card]]) -> Iterator[str]:
 
 def _figure(card: Card) -> str:
     text, guess = escape(card.text), "" if card.guess is None else escape(str(card.guess))
+    item = _from_here(card.path) if card.path else card.text
     shown = (
         f'{_thumbnail(card.path)}<p class="name">{text}</p>' if card.path else f'<p class="text" dir="auto">{text}</p>'
     )
     return (
-        f'<figure data-column="{"path" if card.path else "text"}" data-item="{escape(card.path or card.text)}">{shown}'
+        f'<figure data-column="{"path" if card.path else "text"}" data-item="{escape(item)}">{shown}'
         f"<figcaption>{escape(card.note)}</figcaption>"
         f'<div><input list="classes" aria-label="Label" placeholder="Label">'
         + (f'<button value="{guess}" title="Label as {guess}">&#10003;</button>' if guess else "")
         + "</div></figure>"
     )
+
+
+def _from_here(path: str) -> str:
+    """A sheet is passed on to whoever labels, so it names no folder above the current one. `adapt` looks there."""
+    try:
+        return Path(os.path.relpath(path)).as_posix()
+    except ValueError:  # On Windows, no way leads to another drive.
+        return Path(path).name
 
 
 def _thumbnail(path: str) -> str:

@@ -16,7 +16,7 @@ from torch import Tensor
 from mcl import Examples, UserError
 from mcl.errors import quoted
 from mcl_tasks.classification.classifier.assembly import Assembly
-from mcl_tasks.classification.classifier.heads import Judge
+from mcl_tasks.classification.classifier.head import Head, Judge
 from mcl_tasks.classification.classifier.piles import Entry, readable
 from mcl_tasks.classification.classifier.review import Review, review
 from mcl_tasks.classification.classifier.sorting import folder_name
@@ -40,6 +40,10 @@ class Example:
 def as_label(value: Any) -> Any:
     value = value.item() if isinstance(value, np.generic | Tensor) else value
     return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _is_integer(label: Any) -> bool:
+    return str(label).removeprefix("-").isdecimal()
 
 
 def check_labels(labels: Iterable[Any]) -> None:
@@ -69,7 +73,7 @@ class Knowledge:
             raise UserError(f"A classifier needs at least 2 classes, but this would have {found}. Add another.")
         check_labels(example.label for example in examples)
         self = Knowledge(assembly, examples, stacked(rows, rows[0].shape), Review(), _named(assembly.input, classes))
-        return replace(self, review=review(assembly.head, self._support(), self.classes, [e.name for e in examples]))
+        return replace(self, review=review(self._head(), self._support(), self.classes, [e.name for e in examples]))
 
     @property
     def learned(self) -> list[tuple[Example, Tensor]]:
@@ -86,33 +90,43 @@ class Knowledge:
 
     def find(self, wanted: Any) -> list[int]:
         """The examples that a place, a name, a path's end or an item's content stands for."""
-        found = []
+        found = self._called(wanted)
+        if len({self.examples[at].digest for at in found}) == 1:
+            return found
+        [[(_, embedded)]] = embed(self.assembly.input, [wanted])
+        digest = embedded.digest if isinstance(embedded, Embedded) else None
+        alike = [at for at, example in enumerate(self.examples) if example.digest == digest]
+        if not alike:
+            count = f"{len(found)} examples are" if found else "No example is"
+            raise UserError(f"{count} called {quoted(str(wanted))}. 'mcl edit MODEL' lists them, with their numbers.")
+        return alike
+
+    def _called(self, wanted: Any) -> list[int]:
+        """Those that go by this name or path, or else whose path ends so, or else the one with this number."""
         if isinstance(wanted, str | Path):
-            name, path = str(wanted), Path(wanted)
-            found = [at for at, each in enumerate(self.examples) if name in (each.name, each.path)] or [
-                at for at, each in enumerate(self.examples) if _ends_with(each, path)
-            ]
-        if not found and isinstance(wanted, str | int | np.integer) and str(wanted).isdecimal():
-            found = [*range(len(self.examples))[int(wanted) : int(wanted) + 1]]
-        if len({self.examples[at].digest for at in found}) != 1:
-            [[(_, embedded)]] = embed(self.assembly.input, [wanted])
-            digest = embedded.digest if isinstance(embedded, Embedded) else None
-            if not (same := [at for at, each in enumerate(self.examples) if each.digest == digest]):
-                count = f"{len(found)} examples are" if found else "No example is"
-                raise UserError(
-                    f"{count} called {quoted(str(wanted))}. 'mcl edit MODEL' lists them, with their numbers."
-                )
-            found = same
-        return found
+            examples = list(enumerate(self.examples))
+            named = [at for at, example in examples if str(wanted) in (example.name, example.path)]
+            ending = [at for at, example in examples if _ends_with(example, Path(wanted))]
+            if named or ending:
+                return named or ending
+        is_number = isinstance(wanted, str | int | np.integer) and str(wanted).isdecimal()
+        return [int(wanted)] if is_number and int(wanted) < len(self.examples) else []
 
     @cached_property
     def classes(self) -> list[Label]:
         return sorted({example.label for example in self.examples})
 
     def meant(self, label: Any) -> Any:
-        """Files and flags give every label as text, and a class's folder may not have quite its name."""
-        numbered = type(self.classes[0]) is int and isinstance(label, str) and label.removeprefix("-").isdecimal()
-        return int(label) if numbered else self._spellings.get(label, label)
+        """The class that a label stands for, if any, or else the label in the classes' own type where it can be.
+
+        Files and flags give every label as text, frames give numbers, and a folder may not have quite its class's name.
+        """
+        label = as_label(label)
+        if label is not None and str(label) in self._spellings:
+            return self._spellings[str(label)]
+        if _is_integer(label) and all(map(_is_integer, self.classes)):
+            return type(self.classes[0])(label)
+        return label
 
     @cached_property
     def _spellings(self) -> dict[str, Label]:
@@ -121,13 +135,16 @@ class Knowledge:
     @cached_property
     def judge(self) -> Judge:
         """It gives probabilities."""
-        head = self.assembly.head.fit(self._support(), self.review.scores)
+        head = self._head().fit(self._support(), self.review.scores)
 
         def judge(features: Tensor) -> tuple[Tensor, Tensor]:
             logits, familiarity = head(features)
             return (logits / self.review.temperature).softmax(-1), familiarity
 
         return judge
+
+    def _head(self) -> Head:
+        return self.assembly.head(tuple(self.features.shape[1:]), len(self.classes))
 
     def _support(self) -> Examples:
         places, named = {label: place for place, label in enumerate(self.classes)}, sorted(self.named)

@@ -12,13 +12,15 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import accuracy_score
+from sklearn.utils.validation import validate_data
 
-from mcl import UserError
+from mcl import UserError, files
 from mcl.errors import check_size, listed, quoted
-from mcl.files import under
+from mcl.storage.models import ModelFile
 from mcl.storage.runs import Run
+from mcl_tasks.classification.classifier import places
 from mcl_tasks.classification.classifier.assembly import Assembly
-from mcl_tasks.classification.classifier.contact_sheet import LeastCertain, write_contact_sheet
+from mcl_tasks.classification.classifier.contact_sheet import LeastCertain, check_page, write_contact_sheet
 from mcl_tasks.classification.classifier.knowledge import (
     Example,
     Knowledge,
@@ -37,7 +39,7 @@ from mcl_tasks.inputs.base import BlankError, Embedded, Input, one_column
 from mcl_tasks.inputs.embedding import embed
 from mcl_tasks.inputs.images.hub import DEFAULT_BACKBONE
 from mcl_tasks.inputs.tables.reading import NO_CATEGORY
-from mcl_tasks.models import read_model, write_model
+from mcl_tasks.model import Model
 
 Result = TypeVar("Result")
 
@@ -58,7 +60,7 @@ class Verdict:
     probabilities: dict[Label, float]
 
 
-class Classifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+class Classifier(Model, ClassifierMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """A scikit-learn estimator that keeps its examples' features, so that it can be added to and corrected later.
 
     The backbone decides what it takes. It is a hub model, a model folder or a run; "photos" or "texts" for the usual
@@ -66,6 +68,7 @@ class Classifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # type: ign
     threshold, and 0 turns that off. `mixed_precision` allows bf16 where it is faster and the features stay the same.
     """
 
+    kind = "classifier"
     _known: Knowledge | None = None
     _columns: Mapping[str, str] = {}
 
@@ -82,12 +85,9 @@ class Classifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # type: ign
     # Opening and saving
 
     @classmethod
-    def from_run(cls, run: str | Path, *, device: str = "auto", learner: Any = None, **code: Any) -> Self:
-        """A classifier with no examples yet, which uses a run's backbone and method.
-
-        A learner's class or a `pooling` of your own must be given again.
-        """
-        return cls(Assembly.of_run(Run(run), device, learner=learner, **code), device=device)
+    def from_run(cls, run: str | Path, *, device: str = "auto", **code: Any) -> Self:
+        """A classifier with no examples yet, which uses a run's backbone and method."""
+        return cls(Assembly.of_run(Run(run), device, **code), device=device)
 
     @classmethod
     def from_folder(cls, folder: str | Path) -> Self:
@@ -95,27 +95,38 @@ class Classifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # type: ign
         return cls().add_folder(folder)
 
     @classmethod
-    def load(cls, path: str | Path, *, device: str = "auto", learner: Any = None, **code: Any) -> Self:
-        tensors, notes = read_model(Path(path), "classifier")
-        assembly = Assembly.of_design(notes["design"], under("learner.", tensors), device, learner=learner, **code)
-        examples, review = [Example(**each) for each in notes["examples"]], Review(**notes["review"])
+    def _restored(cls, stored: ModelFile, path: Path, *, device: str = "auto", **code: Any) -> Self:
+        notes = stored.notes
+        design = places.with_absolute_folder(notes["design"], path)
+        assembly = Assembly.of_design(design, stored.weights, device, **code)
+        examples = [Example(**each) for each in notes["examples"]]
+        examples = [replace(each, path=each.path and places.absolute(each.path, path)) for each in examples]
         self = cls(assembly, threshold=notes["threshold"], device=device)
-        self._known = Knowledge(assembly, examples, tensors["features"], review, under("name.", tensors))
+        features, named = stored.tensors["features"], files.under("name.", stored.tensors)
+        self._known = Knowledge(assembly, examples, features, Review(**notes["review"]), named)
         self._columns = notes.get("columns", {})
+        if notes.get("feature_names"):
+            self.feature_names_in_ = np.array(notes["feature_names"], object)
         return self
 
-    def save(self, path: str | Path, *, overwrite: bool = False) -> None:
+    def _stored(self, path: Path) -> ModelFile:
         known = self._fitted()
+        examples = [vars(each) | {"path": each.path and places.relative(each.path, path)} for each in known.examples]
         notes = {
-            "design": known.assembly.design,
-            "examples": [asdict(example) for example in known.examples],
+            "design": places.with_relative_folder(known.assembly.design, path),
+            "examples": examples,
             "threshold": self.threshold,
             "review": asdict(known.review),
             "columns": self._columns,
+            "feature_names": list(getattr(self, "feature_names_in_", ())),
         }
+        weights = known.assembly.trained.state_dict() if known.assembly.trained else {}
         named = {f"name.{label}": features for label, features in known.named.items()}
-        tensors = known.assembly.head.weights() | named | {"features": known.features}
-        write_model(Path(path), "classifier", tensors, notes, overwrite)
+        return ModelFile(self.kind, notes, weights, named | {"features": known.features})
+
+    def _private(self) -> str | None:
+        known = self._fitted()
+        return known.assembly.input.disclosed and f"{known.assembly.input.disclosed} of its examples"
 
     def export(self, path: str | Path) -> None:
         """Write ONNX, from pixels, tokens or vectors to probabilities and familiarity."""
@@ -222,13 +233,16 @@ class Classifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # type: ign
     def score(self, X: Iterable[Any], y: Iterable[Label], sample_weight: Any = None) -> float:
         """How often the most probable class is right, whether or not the item is called unknown."""
         best = self.predict_proba(X).argmax(1)
-        return float(accuracy_score([*map(as_label, y)], self.classes_[best], sample_weight=sample_weight))
+        return float(
+            accuracy_score([*map(self._meant, one_column(y))], self.classes_[best], sample_weight=sample_weight)
+        )
 
     def transform(self, X: Iterable[Any]) -> NDArray[np.float32]:
         """The backbone's own features, [items, width], with zeros for an empty text. It needs no examples."""
         assembly = self._assembly()
+        self._check_columns(X)
         found = [_unless_blank(each) for batch in embed(assembly.input, X) for _, each in batch]
-        rows = [assembly.head.layers(each.features[None])[0, 0, : assembly.input.width] for each in found if each]
+        rows = [assembly.by_layer(each.features[None])[0, 0, : assembly.input.width] for each in found if each]
         features = np.zeros((len(found), len(rows[0]) if rows else 0), np.float32)
         if rows:
             features[[each is not None for each in found]] = stacked(rows, rows[0].shape).numpy()
@@ -237,6 +251,7 @@ class Classifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # type: ign
     def stream(self, X: Iterable[Any]) -> Iterator[tuple[Any, Verdict | UserError]]:
         """Each item with its verdict, or with why it has none. Memory does not grow with their number."""
         known, limit = self._fitted(), self._limit()
+        self._check_columns(X)
 
         def verdict(shares: list[float], familiarity: float) -> Verdict:
             best = known.classes[shares.index(max(shares))]
@@ -252,6 +267,7 @@ class Classifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # type: ign
     def suggest(self, X: Iterable[Any], count: int = 30) -> list[int]:
         """The places in `X` of the items most worth labelling, best first, given whatever this knows already."""
         assembly = self._assembly()
+        self._check_columns(X)
         return self._suggest(assembly, [Entry(item, {}) for item in assembly.input.items(X)], count)
 
     # The same for files, folders and tables, as the command line prints them
@@ -269,6 +285,8 @@ class Classifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # type: ign
 
         Each file is copied `sort_into` its class's folder as it passes. The contact sheet `html` follows the last.
         """
+        if html:
+            check_page(Path(html))
         entries = self._pile(self._fitted().assembly.input, paths, column, sheet)
         if sort_into:
             entries = to_sort(entries, Path(sort_into))
@@ -327,10 +345,25 @@ class Classifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # type: ign
             raise UserError(
                 f"Expected one label for each of {len(items)} {assembly.input.kind}, but got {len(labels)}."
             )
+        if known:
+            self._check_columns(X)
+            labels = [known.meant(label) for label in labels]
         check_labels([*labels, *(known.classes if known else ())])
         entries = [Entry(item, {}, label) for item, label in zip(items, labels, strict=True)]
         self._known = learn(assembly, entries, known, strict=True)
+        if not known:
+            self.__dict__.pop("feature_names_in_", None)
+            self._check_columns(X, reset=True)
         return self
+
+    def _check_columns(self, X: Any, *, reset: bool = False) -> None:
+        """A frame of features must have the columns that were learned, in their order."""
+        is_features = hasattr(X, "columns") and len(X.columns) > 1
+        if is_features and (reset or hasattr(self, "feature_names_in_")):
+            try:
+                validate_data(self, X, reset=reset, skip_check_array=True)
+            except ValueError as error:
+                raise UserError(str(error).strip()) from None
 
     def _add(self, assembly: Assembly, entries: list[Entry]) -> Self:
         self._known = learn(assembly, [replace(each, label=self._meant(each.label)) for each in entries], self._known)
@@ -350,10 +383,10 @@ class Classifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # type: ign
 
     def _suggest(self, assembly: Assembly, entries: list[Entry], count: int) -> list[int]:
         check_size("The count of suggestions", count, MOST_SUGGESTED, "Label some, and ask again with that model.")
-        places = suggest(readable(assembly.input, entries), count, assembly.head, self._known)
-        if len(places) < count:
-            logger.warning("There are only %d different %s left to label.", len(places), assembly.input.kind)
-        return places
+        chosen = suggest(readable(assembly.input, entries), count, assembly, self._known)
+        if len(chosen) < count:
+            logger.warning("There are only %d different %s left to label.", len(chosen), assembly.input.kind)
+        return chosen
 
     def _headings(self, role: str, given: str | None, usual: Sequence[str]) -> list[str]:
         return [given] if given else [*dict.fromkeys(filter(None, (self._columns.get(role), *usual)))]

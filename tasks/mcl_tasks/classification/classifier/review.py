@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mcl import Examples
-from mcl_tasks.classification.classifier.heads import Head, Scores
+from mcl_tasks.classification.classifier.head import Head, Scores
 
 FEWEST_TO_CALIBRATE = 10
 THRESHOLD_MARGIN = 0.8

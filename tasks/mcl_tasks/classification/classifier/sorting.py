@@ -2,11 +2,12 @@
 
 import filecmp
 import logging
+import os
 import re
 import shutil
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -49,9 +50,7 @@ def sorted_into(folder: Path, records: Iterable[Record]) -> Iterator[Record]:
                 kept += 1
             else:
                 try:
-                    _copy(
-                        source, folder / (UNKNOWN_FOLDER if record["label"] is None else folder_name(record["label"]))
-                    )
+                    _copy(source, folder, UNKNOWN_FOLDER if record["label"] is None else folder_name(record["label"]))
                 except UserError as error:
                     record = record | {"error": str(error)}
         yield record
@@ -63,18 +62,12 @@ def _first_name(path: Path) -> str:
     return re.sub(r"(~\d+)+$", "", path.stem) + path.suffix
 
 
-def _copy(source: Path, folder: Path) -> None:
-    with files.writing(folder / source.name):
-        folder.mkdir(parents=True, exist_ok=True)
-        for number in count(1):
-            target = folder / (source.name if number == 1 else f"{source.stem}~{number}{source.suffix}")
-            try:
-                target.touch(exist_ok=False)  # This claims the name, also against another process.
-            except FileExistsError:
-                continue
-            try:
-                shutil.copy2(source, target)
-            except BaseException:
-                target.unlink()
-                raise
-            return
+def _copy(source: Path, folder: Path, class_name: str) -> None:
+    """The copy gets its name only once it is whole, and under a lock, so that no other process takes that name."""
+    into = folder / class_name
+    names = chain([source.name], (f"{source.stem}~{number}{source.suffix}" for number in count(2)))
+    with files.writing(into / source.name), files.partial_file(folder) as temporary:
+        shutil.copy2(source, temporary)
+        with files.locked(into):
+            into.mkdir(exist_ok=True)
+            temporary.rename(next(into / name for name in names if not os.path.lexists(into / name)))

@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mcl.learners.layers import prior_scores
-from mcl_tasks.classification.classifier.heads import Head
+from mcl.kernels import prior_scores
+from mcl_tasks.classification.classifier.assembly import Assembly
 from mcl_tasks.classification.classifier.knowledge import Knowledge, stacked
 from mcl_tasks.inputs.base import Embedded
 
@@ -16,7 +16,7 @@ MOST_SUGGESTED = 5000
 MOST_CONSIDERED = 6000
 
 
-def suggest(pile: Iterable[tuple[int, Embedded]], count: int, head: Head, known: Knowledge | None) -> list[int]:
+def suggest(pile: Iterable[tuple[int, Embedded]], count: int, assembly: Assembly, known: Knowledge | None) -> list[int]:
     """The places in the pile of `count` items, the most useful first. Copies and known examples are passed over."""
     seen = {example.digest for example in known.examples} if known else set()
 
@@ -31,7 +31,7 @@ def suggest(pile: Iterable[tuple[int, Embedded]], count: int, head: Head, known:
         return []
     places, rows = [place for place, _ in sample], [embedded.features for _, embedded in sample]
     features = stacked(rows, known.features.shape[1:] if known else rows[0].shape)
-    layers = head.layers(features)
+    layers = assembly.by_layer(features)
     centre = layers.mean(0)
     scores = torch.tensor(known.review.scores) if known and known.review.scores else prior_scores(layers.shape[1])
 
@@ -41,7 +41,7 @@ def suggest(pile: Iterable[tuple[int, Embedded]], count: int, head: Head, known:
 
     units = directions(layers)
     covered = torch.full((len(units),), -1.0)
-    for examples in head.layers(known.features).split(1024) if known else ():
+    for examples in assembly.by_layer(known.features).split(1024) if known else ():
         covered = torch.maximum(covered, (units @ directions(examples).T).amax(1))
     return [places[index] for index in cover(units @ units.T, covered, count)]
 

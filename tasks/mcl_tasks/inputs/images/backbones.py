@@ -1,7 +1,7 @@
 """The settings that choose an image encoder. Task families and saved classifiers share them."""
 
 from collections.abc import Callable
-from dataclasses import InitVar, dataclass, replace
+from dataclasses import InitVar, dataclass, field, replace
 from functools import cached_property
 from math import prod
 from pathlib import Path
@@ -37,19 +37,33 @@ def is_run(backbone: str | Path) -> bool:
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Backbone(Configurable):
-    """Finds what its settings name, and builds encoders of it. `Images` describes each setting."""
-
+class BackboneSettings(Configurable):
     backbone: str | Path | nn.Module = "conv4"
+    """A built-in name, a run to start from, a hub model, a model folder, or a module of one's own."""
     grid: Grid = 1
+    """Feature maps are averaged down to this side; 0 leaves them as they are."""
     all_blocks: bool = False
+    """Take features from every block of a built-in backbone. Early ones are less fitted to the training classes."""
     covariance: bool = False
+    """Add the covariance of a built-in backbone's channels over their places to its features."""
     freeze: bool = False
+    """Leave the backbone as it is, and cache its features. A hub model is always frozen."""
     whiten: bool = False
+    """Whiten frozen features by the training classes' within-class covariance, and damp their mean."""
     mixed_precision: bool = True
+    """Use bf16 for training and frozen backbones, where the hardware has it."""
+    # These are found out on creation, and stored so that a run means the same everywhere.
     weights_from: Path | None = None
     hub: HubModel | None = None
     preprocessing: Preprocessing | None = None
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Backbone(BackboneSettings):
+    """Finds what its settings name, and builds encoders of it."""
+
+    layers: bool = field(default=False, metadata={"setting": False})
+    """Whether a hub model gives several of its layers, and not its own output alone."""
     framed: InitVar[Preprocessing | None] = None
     """The pictures' own preprocessing, if they come framed already, as a named data set's do."""
 
@@ -83,7 +97,7 @@ class Backbone(Configurable):
     @cached_property
     def features(self) -> tuple[int, ...]:
         """The shape of an image's features."""
-        if self.hub:
+        if self.hub and not self.layers:
             return (self.hub.width,)
         with seeded(0), torch.no_grad():
             encoder = self._encoder(0).eval()
@@ -99,7 +113,7 @@ class Backbone(Configurable):
         if isinstance(self.backbone, nn.Module):
             network = Folded(ChannelsFirst(self.backbone))
         elif self.hub:
-            network = HubEncoder(self.hub)
+            network = HubEncoder(self.hub, layers=self.layers)
         else:
             network = BACKBONES[str(self.backbone)](self.preprocess.shape[2])
             network.all_blocks = self.all_blocks

@@ -68,8 +68,9 @@ class ImageEncoder(Encoder):
     @torch.no_grad()
     def identity(self, device: torch.device) -> str:
         """Equal for two frozen encoders only if their `embed` is."""
-        hub = self.backbone.model if isinstance(self.backbone, HubEncoder) else None
-        network = (hub, hub.version) if hub else self.backbone
+        network: object = self.backbone
+        if isinstance(self.backbone, HubEncoder):
+            network = self.backbone.model, self.backbone.model.version, self.backbone.layers
         digest = sha256(repr((network, self.grid, self.covariance, self.bf16 and has_fast_bf16(device))).encode())
         tensors = list(self.backbone.state_dict().values())
         if isinstance(self.backbone, Folded):  # A user's code may change under the same weights, but its output tells.

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from mcl import Learner, UserError, files
+from mcl.storage.models import ModelFile
 from mcl.storage.runs import Run
 from mcl_envs.copies import flag, number
 from mcl_tasks.inputs.spaces import blaming, flattened
-from mcl_tasks.models import read_model
 from mcl_tasks.reinforcement import storage
 from mcl_tasks.reinforcement.design import design_of
 from mcl_tasks.reinforcement.online.acting import Actor, State
@@ -48,8 +48,9 @@ class Agent:
     @classmethod
     def load(cls, path: str | Path, *, learner: Any = None, extractor: nn.Module | None = None, **code: Any) -> Self:
         """The agent as it was saved, memory and all. It needs no environment."""
-        tensors, notes = read_model(Path(path), "agent")
-        agent = cls(storage.rebuilt(notes["design"], storage.weights_in(tensors), learner, extractor, code))
+        file = ModelFile.read(Path(path), "agent")
+        tensors, notes = file.tensors, file.notes
+        agent = cls(storage.rebuilt(notes["design"], file.weights, learner, extractor, code))
         agent._state, agent._reward = State(**files.under("state.", tensors)), tensors["reward"]
         return agent
 

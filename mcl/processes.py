@@ -1,4 +1,8 @@
-"""A Gaussian process at some rows, and what follows from knowing their values. Leading axes broadcast."""
+"""Components that are Gaussian processes, scored by their evidence. This is `amcl-process`, and goes beyond the paper.
+
+A `Process` is one component at some rows, and `Informed` is that process once the support's values are known. Leading
+axes broadcast, so one object holds every component of every task.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -6,22 +10,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from mcl.posterior import ByExamples
+
 LEAST_VARIANCE = 1e-6
-
-
-def root(matrix: Tensor) -> Tensor:
-    """The Cholesky factor, with the diagonal raised just enough that rounding cannot make it fail."""
-    factor: Tensor = torch.linalg.cholesky_ex(matrix + 1e-9 * matrix.diagonal(dim1=-2, dim2=-1).diag_embed()).L
-    return factor
-
-
-def whiten(factor: Tensor, columns: Tensor) -> Tensor:
-    whitened: Tensor = torch.linalg.solve_triangular(factor, columns, upper=False)
-    return whitened
-
-
-def log_determinant(factor: Tensor) -> Tensor:
-    return factor.diagonal(dim1=-2, dim2=-1).log().sum(-1)
+JITTER = 1e-9
+"""A kernel between far-out places is rounded more coarsely than a product of rows is."""
 
 
 def smooth(a: Tensor, b: Tensor, length: Tensor | float = 1.0) -> Tensor:
@@ -72,26 +65,35 @@ class Process:
         parts += [mine.covariance(theirs) for mine, theirs in zip(self.departures, other.departures, strict=True)]
         return sum(parts[1:], parts[0])
 
-    def factor(self, mask: Tensor) -> Tensor:
-        """The Cholesky factor of these rows' covariance, in which padding stands alone with variance 1."""
+    def system(self, errors: Tensor, mask: Tensor) -> ByExamples:
+        """The posterior's system for `errors` [..., rows, outputs] at these rows. Padding stands alone in it."""
+        return ByExamples(self.own_covariance(mask), errors * mask[..., None], JITTER)
+
+    def own_covariance(self, mask: Tensor) -> Tensor:
+        """Among these rows, with their noise. Padding has variance 1."""
         noise = torch.where(mask, self.noise.square() + LEAST_VARIANCE, 1.0)
-        return root(self.covariance(self) * (mask[..., None] & mask[..., None, :]) + noise.diag_embed())
+        return self.covariance(self) * (mask[..., None] & mask[..., None, :]) + noise.diag_embed()
 
 
-class Posterior:
+class Informed:
     """A process, given its values `y` at the rows of `mask`. Both are [..., rows]."""
 
     def __init__(self, known: Process, y: Tensor, mask: Tensor) -> None:
-        self.known, self.mask, self.factor = known, mask, known.factor(mask)
-        self.surprise = whiten(self.factor, ((y - known.mean) * mask)[..., None])
-
-    @property
-    def evidence(self) -> Tensor:
-        """The log-likelihood of the known values, up to a constant: [...]."""
-        return -self.surprise.square().sum((-2, -1)) / 2 - log_determinant(self.factor)
+        self.known, self.mask = known, mask
+        self.system = known.system((y - known.mean)[..., None], mask)
 
     def at(self, asked: Process) -> tuple[Tensor, Tensor]:
         """The mean and the variance of a new value at each asked row."""
-        link = whiten(self.factor, self.known.covariance(asked) * self.mask[..., None])
-        variance = (asked.variance - link.square().sum(-2)).clamp(min=LEAST_VARIANCE)
-        return asked.mean + (link * self.surprise).sum(-2), variance
+        gains = self.system.gains(self.known.covariance(asked) * self.mask[..., None])
+        variance = (asked.variance - gains.square().sum(-2)).clamp(min=LEAST_VARIANCE)
+        return asked.mean + (gains * self.system.surprises).sum(-2), variance
+
+    def scores(self, log_odds: Tensor) -> Tensor:
+        """The probability that the support came from each component, by Bayes' rule: [tasks, components]."""
+        return (log_odds + self.system.evidences.sum(-1)).softmax(1)
+
+
+def combine(scores: Tensor, means: Tensor, variances: Tensor) -> tuple[Tensor, Tensor]:
+    """The scored sum (as in eq. 4) of components' predictions [tasks, components, rows]: its mean and variance."""
+    mean = (scores[..., None] * means).sum(1)
+    return mean, (scores[..., None] * (variances + (means - mean[:, None]).square())).sum(1)

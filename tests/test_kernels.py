@@ -5,8 +5,7 @@ import pytest
 import torch
 from sklearn.kernel_ridge import KernelRidge
 
-from mcl import Examples
-from mcl.learners import layers
+from mcl import MLP, AMCLRidge, Examples, Spec, kernels
 
 
 def task(count=24, seed=0):
@@ -25,10 +24,11 @@ def test_the_head_and_its_left_out_answers_are_kernel_ridge_regressions():
         return np.exp(-((a[:, None] - b) ** 2).sum(-1) / (2 * x.var(0).sum(-1))) @ scores
 
     def plain(rows, asked):
-        model = KernelRidge(layers.RIDGE, kernel="precomputed").fit(kernel(x[rows], x[rows]), y[rows] - 1 / 3)
+        model = KernelRidge(kernels.RIDGE, kernel="precomputed").fit(kernel(x[rows], x[rows]), y[rows] - 1 / 3)
         return model.predict(kernel(asked, x[rows])) + 1 / 3
 
-    head, left_out = layers.solve(support.x, support, torch.tensor([scores]))
+    head = kernels.KernelRidge(support, torch.tensor([scores]), sharpness=1)
+    left_out = head.left_out()
     np.testing.assert_allclose(head(queries)[0], plain(slice(None), queries[0].numpy()), atol=1e-3)
     np.testing.assert_allclose(left_out[0], [plain(np.arange(24) != n, x[[n]])[0] for n in range(24)], atol=5e-3)
 
@@ -37,23 +37,24 @@ def test_the_head_and_its_left_out_answers_are_kernel_ridge_regressions():
 def test_the_examples_find_the_layer_that_matters(mode):
     with mode():
         support = task()
-        assert layers.adapted_scores(support.x, support)[0, 1] > 0.5  # Its prior is 0.25.
+        assert kernels.scores(support)[0, 1] > 0.5  # Its prior is 0.25.
 
 
 def test_one_example_of_each_class_leaves_the_prior():
     support = task(3)
-    np.testing.assert_allclose(layers.adapted_scores(support.x, support), [[0.5, 0.25, 0.25]], atol=1e-6)
+    np.testing.assert_allclose(kernels.scores(support), [[0.5, 0.25, 0.25]], atol=1e-6)
 
 
 def test_padding_changes_nothing():
     whole, queries = task(), task(5, seed=1).x.flatten(2)
     padded, short = Examples(whole.x, whole.y, torch.arange(24)[None] < 15), whole.map(lambda each: each[:, :15])
-    answers = [layers.fit_classes(each.x.flatten(2), each, layers=3)(queries) for each in (padded, short)]
+    spec = Spec(kind="classes", encoder=lambda extra: MLP([]), features=(3, 6), layers=3, outputs=3, loss=None)
+    answers = [AMCLRidge(spec)(each)(queries).detach() for each in (padded, short)]
     np.testing.assert_allclose(*answers, atol=1e-4)
 
 
 def test_a_few_anchors_stand_for_many_examples(monkeypatch):
-    monkeypatch.setattr(layers, "MOST_ANCHORS", 40)
+    monkeypatch.setattr(kernels, "MOST_ANCHORS", 40)
     support, queries = task(300), task(60, seed=1)
-    head, _ = layers.solve(support.x, support, torch.tensor([[0.0, 1.0, 0.0]]))
+    head = kernels.KernelRidge(support, torch.tensor([[0.0, 1.0, 0.0]]), sharpness=1)
     assert (head(queries.x).argmax(-1) == queries.y.argmax(-1)).float().mean() > 0.95

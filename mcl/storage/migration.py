@@ -1,0 +1,91 @@
+"""Bringing what earlier releases stored up to today's format, as it is opened. Nothing else knows of old formats.
+
+The files themselves are never changed. A setting that a file lacks needs nothing here, since it takes its default.
+"""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from mcl.errors import UserError
+
+FORMAT = 3
+UNNOTED = "?"
+"""As a design's "class": the one that goes by the design's name, or any subclass of it that the user gives."""
+
+Json = dict[str, Any]
+Weights = dict[str, Tensor]
+
+
+def format_of(stored: Any, path: Path) -> int:
+    found = stored.get("format") if isinstance(stored, dict) else None
+    if not isinstance(found, int):
+        raise UserError(f"{path} states no format version, so mcl did not write it. Check the path.")
+    if found > FORMAT:
+        raise UserError(f"{path} has format {found}, but this release reads up to {FORMAT}. Upgrade mcl-toolkit.")
+    return found
+
+
+def config(stored: Json) -> Json:
+    """A run's config.json."""
+    version, tasks, learner = stored["format"], stored["tasks"], stored["learner"]
+    if version < 2:
+        tasks, learner = _unnoted(_with_ranges(tasks)), _unnoted(learner)
+    if version < 3:
+        learner = _on_one_layer(learner)
+        if "series" in tasks:
+            stored = stored | {"private_plots": ["fits"]}  # Its titles are the series' names.
+    return stored | {"tasks": tasks, "learner": learner}
+
+
+def results(stored: Json) -> Json:
+    """A run's results.json. Before format 3, a note could name a series."""
+    naming = re.compile(r"^(Not tested on series with \d+ rows or fewer: \d+), the first '.*", re.DOTALL)
+    return stored | {"notes": [naming.sub(r"\1.", note) for note in stored.get("notes", [])]}
+
+
+def model(notes: Json, version: int) -> Json:
+    """A model file's notes. One of format 2 may hold the design of a run of format 1."""
+    if version >= 3:
+        return notes
+    design = dict(notes["design"])
+    if "table" in design:
+        design["table"] = _with_ranges(design["table"])
+    if "head" in design:  # The default classifier.
+        design["learner"] = {"method": design.pop("head")}
+    else:
+        design["learner"] = _on_one_layer(_unnoted(design["learner"]))
+    return notes | {"design": design}
+
+
+def weights(stored: Weights, learner: Json, version: int) -> Weights:
+    """A learner's weights. Before format 3, those of `amcl-ridge` were not in its head."""
+    if version >= 3 or not _is_ridge(learner):
+        return stored
+    moved = ("bank.", "context.", "prior_scores", "log_ridge", "log_temperature")
+    return {f"head.{name}" if name.startswith(moved) else name: tensor for name, tensor in stored.items()}
+
+
+def _unnoted(design: Json) -> Json:
+    """In format 1, a class of the user's own went by its name alone, which might be its parent's."""
+    return {"class": UNNOTED} | design
+
+
+def _on_one_layer(learner: Json) -> Json:
+    """Before format 3, a run of `amcl-ridge` saw only its backbone's own output."""
+    return learner | {"all_layers": False} if _is_ridge(learner) else learner
+
+
+def _is_ridge(learner: Json) -> bool:
+    """A subclass has another name, but the same settings."""
+    return {"ridge", "summarise", "deep_summary"} <= learner.keys()
+
+
+def _with_ranges(table: Json) -> Json:
+    """Format 1 kept no ranges of a table's columns. Six standard deviations surely hold them."""
+    if table.get("ranges") or not {"task", "columns"} <= table.keys():
+        return table
+    width = sum(len(column["categories"]) if column["categories"] else 1 for column in table["columns"])
+    return table | {"ranges": [(-6.0, 6.0)] * width}
