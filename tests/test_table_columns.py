@@ -15,7 +15,7 @@ DATES = {
     DAY: [
         *("2024/1/28", "2024.01.28", "2024. 1. 28.", "28/01/2024", "1/28/2024", "28.1.2024", "28. 1. 2024", "1/28/24"),
         *("28-Jan-24", "28JAN2024", "28 January 2024", "Jan 28th, 2024", "Sun, 28/01/2024", "2024年1月28日"),
-        *("2024-01-28 (Sun)", "2024-01-28/2024-02-03", "Jan 28, 24", "Jan-28-24", "28JAN24", "Sun 28th Jan '24"),
+        *("2024-01-28 (Sun)", "2024-01-28/2024-02-03", "Jan 28, 24", "Jan-28-24", "28JAN24", "Sun 28 Jan 24"),
         *("2024-W04-7", date(2024, 1, 28), np.datetime64(DAY)),
     ],
     MONTH: ["Jan-24", "Jan '24", "January 2024", "2024-01", "01/2024", "2024Q1", "Q1 2024", "2024-W01", "2024年1月"],
@@ -46,6 +46,7 @@ DATES = {
     "1970-01-01T14:30": [time(14, 30), "2:30 PM"],
     "1969-12-31T23:30": ["-0:30", timedelta(minutes=-30)],
     "1970-01-28": ["28/01/1970", "28/01/70", "28-Jan-70", "28JAN70", "Jan 28, 70", "70-01-28"],
+    "2024-09-28": ["28-Sept-24", "28 Sept 2024"],
     "2068-01-28": ["28-Jan-68"],
     "1600-05-01": ["1600-05-01"],
 }
@@ -96,6 +97,65 @@ def test_a_day_that_does_not_exist_never_turns_days_into_years(slip):
 
 def test_a_given_order_holds_beside_a_months_name():
     assert moments(["24-Jan-28"], "ymd") == np.datetime64(DAY)
+
+
+@pytest.mark.parametrize("order", ["dmy", "mdy", "ymd"])
+@pytest.mark.parametrize(
+    "cell", ["2024-02-01", "2024-02-01T00:00Z", "2024/02/01", "20240201", "2024-02", date(2024, 2, 1), "1 Feb 2024"]
+)
+def test_a_given_order_never_changes_a_date_that_has_one_reading(cell, order):
+    assert moments([cell], order) == np.datetime64("2024-02-01")
+
+
+def test_an_offset_holds_for_its_own_cell_alone():
+    meant = np.array(["2024-01-28T05:00", "2024-01-28T10:00"], "datetime64[s]")
+    np.testing.assert_array_equal(moments(["2024-01-28T10:00+05:00", "2024-01-28T10:00"]), meant)
+
+
+@pytest.mark.parametrize(
+    ("cell", "zone"),
+    [
+        ("2024-01-28 14:30 EST", "EST"),
+        ("1/28/2024 2:30:00 PM PST", "PST"),
+        ("Sun Jan 28 14:30:00 CET 2024", "CET"),
+        ("2024-01-28 14:30 Europe/Paris", "Europe/Paris"),
+        ("14:30 IST", "IST"),
+    ],
+)
+@pytest.mark.parametrize("others", [[], ["2024-01-01", "2024-01-02"]])
+def test_a_named_time_zone_is_refused_by_its_name(cell, zone, others):
+    with pytest.raises(UserError, match=f"line 1: .* names the time zone {zone},"):
+        fitted([cell, *others])
+
+
+def month_and_number(start, count, step, last):
+    return pd.date_range(start, periods=count, freq=step).strftime(f"%b-{last}").tolist()
+
+
+@pytest.mark.parametrize("order", [None, "mdy"])
+@pytest.mark.parametrize(("count", "step"), [(3, "D"), (11, "2D"), (366, "D"), (40, "7D"), (6, "30D")])
+def test_days_without_a_year_are_not_taken_for_months(count, step, order):
+    cells = month_and_number("2024-01-20", count, step, "%d")
+    with pytest.raises(UserError, match="'Jan-20' in column 'x' may be a day without its year"):
+        fitted(cells, order)
+
+
+@pytest.mark.parametrize(
+    ("start", "count", "step"),
+    [("2024-01", 3, "MS"), ("2019-11", 60, "MS"), ("2015-01", 20, "QS"), ("1995-01", 9, "YS")],
+)
+def test_a_run_of_months_is_read_as_months(start, count, step):
+    column, encoded = fitted(month_and_number(start, count, step, "%y"))
+    meant = (pd.date_range(start, periods=count, freq=step) - pd.Timestamp("1970")).days
+    assert encoded[:, 0].double() * column.spread + column.mean == pytest.approx(meant.tolist(), abs=0.01)
+
+
+def test_new_rows_are_months_if_they_lie_near_the_training_dates():
+    column, _ = fitted(month_and_number("2022-01", 36, "MS", "%y"))
+    encoded = encode(Sheet({"x": ["Jan-25", "Jan-26"]}, ["x"]), [column], None)
+    assert float(encoded[1] - encoded[0]) * column.spread == pytest.approx(365, abs=0.01)
+    with pytest.raises(UserError, match="may be a day without its year"):
+        encode(Sheet({"x": ["Jan-05", "Jan-06"]}, ["x"]), [column], None)
 
 
 def test_dates_that_a_spreadsheet_half_converted_draw_a_remark(caplog):
@@ -153,6 +213,9 @@ def test_other_numbers_stay_numbers_whatever_the_order(cells, order, caplog):
         (["2024-01-28", "14:30"], "14:30"),
         (["28-Jan", "29-Jan"], "28-Jan"),
         (["Jan 28", "Jan 29"], "Jan 28"),
+        (["Jan-28 14:30", "Jan-28 15:30"], "Jan-28 14:30"),
+        (["28-Okt-24", "29-Okt-24"], "28-Okt-24"),
+        (["Do, 28.09.2023", "Fr, 29.09.2023"], "Do, 28.09.2023"),
         (["août-24", "déc.-24", "oct.-24"], "août-24"),
         (["<LOD", "BDL", "1.5", "BDL", "BDL"], "<LOD"),
         (["ND", "ND", "ND", "1", "2"], "ND"),
@@ -181,6 +244,9 @@ def test_what_is_neither_is_named_unless_declared_a_category(cells, culprit):
         ["Marker 1", "Marker 2"],
         ["lot-11", "lot-12"],
         ["-", "none"],
+        ["3-CF3", "3-Cl", "PBSF"],
+        ["1,4-dioxane", "2-MeTHF"],
+        ["1st", "2nd"],
     ],
 )
 def test_words_are_categories(cells):

@@ -1,8 +1,13 @@
 """Tables as people save them give the clean table's values, or a message that names the cause."""
 
+import bz2
 import csv
+import gzip
 import io
+import lzma
 import re
+import subprocess
+import sys
 import zipfile
 from datetime import date, timedelta
 from decimal import Decimal
@@ -17,10 +22,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mcl import UserError
-from mcl_tasks.inputs.tables import reading
+from mcl_tasks.inputs.tables import files, reading
 from mcl_tasks.inputs.tables.columns import Column, complete, encode
 from mcl_tasks.inputs.tables.dates import days
-from mcl_tasks.inputs.tables.reading import Sheet
+from mcl_tasks.inputs.tables.reading import Sheet, is_table
 from mcl_tasks.regression.measurements import check_named
 
 NAMES = ["id", "t", "y"]
@@ -46,7 +51,8 @@ SAME = {
     "numpy's savetxt": "# " + CLEAN.replace(",", " "),
     "marks of direction": CLEAN.replace("t,", "\u200et,").replace("-1", "\u200e-1"),
     "a DOS end of file": CLEAN.rstrip() + "\x1a",
-    "padded with NUL": CLEAN.replace("a,", "a\0\0,"),
+    "padded with zeros": CLEAN + "\0" * 51,
+    "a title with the names and another separator": "id; t; y\n" + CLEAN,
 }
 REFUSED = {
     'id,t,y\na,0,"1,234"\n': "line 2.*--decimal",
@@ -61,6 +67,9 @@ REFUSED = {
     'id,t,y,note\na,0,1,"about\na,1,2,"so"\n': "line 2 has a quote",
     '"id,t,y"\n"a,0,1"\n': "share one cell",
     'id,t,y\na,0,"1': "line 2 has a quote",
+    'id\tt\ty\n"a\t0\t1\nb\t1\t2\n27"\t2\t3\n': "line 2 has a quote that closes only on line 4",
+    "id,t,y\n1,0,1\nid,y,t\n2,5,0\n": "line 3 repeats the header in another order",
+    "id,t,y\na\0\0,0,1\n": "zero bytes",
     "id,t,y\n": "no rows",
     "": "Found: nothing",
     "PK\3\4 and no more": "cannot be read",
@@ -153,6 +162,150 @@ def test_a_long_text_is_not_taken_for_many_columns():
     assert Sheet(write(f"n,text\n1,{long}\n"), ["text"]).cells == {"text": [long]}
 
 
+def test_the_csv_modules_limit_is_left_as_it_was():
+    program = "import csv; limit = csv.field_size_limit(); import mcl_tasks.inputs.tables.reading as reading; "
+    program += "reading.Sheet('table.csv', ['text']); assert csv.field_size_limit() == limit"
+    write(f"n,text\n1,{'long' * 50_000}\n")
+    subprocess.run([sys.executable, "-c", program], check=True)
+    limit = csv.field_size_limit()
+    with pytest.raises(UserError):
+        Sheet("table.csv", ["absent"])
+    assert csv.field_size_limit() == limit
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+@pytest.mark.parametrize("text", ["plain", "I can\u2019t", "Где моя карта", "体重の測定", "é 🙂"])
+@pytest.mark.parametrize("rows", [1, 500])
+def test_wide_unicode_needs_no_byte_order_mark(encoding, text, rows):
+    path = write("id,message\n" + f"1,{text}\n" * rows, encoding)
+    assert Sheet(path, ["message"]).cells == {"message": [text] * rows}
+
+
+def zipped(content, *others):
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name in ("table.csv", *others):
+            archive.writestr(name, content)
+    return packed.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("ending", "compress"), {"gz": gzip.compress, "bz2": bz2.compress, "xz": lzma.compress, "zip": zipped}.items()
+)
+def test_compressed_files_are_read_if_whole_and_within_the_limit(ending, compress, monkeypatch):
+    path = Path(f"table.csv.{ending}")
+    path.write_bytes(compress(CLEAN.encode()))
+    assert is_table(path)
+    assert values(path) == VALUES
+    path.write_bytes(path.read_bytes()[:-12])
+    with pytest.raises(UserError, match="cannot be unpacked"):
+        values(path)
+    monkeypatch.setattr(files, "MOST_MB", 1)
+    path.write_bytes(compress(CLEAN.encode() * 40_000))
+    with pytest.raises(UserError, match="unpacks to over the limit of 1 MB"):
+        values(path)
+
+
+def test_an_archive_of_several_files_is_refused():
+    Path("tables.zip").write_bytes(zipped(CLEAN, "more.csv"))
+    with pytest.raises(UserError, match=r"2 files \(table.csv, more.csv\)"):
+        values("tables.zip")
+
+
+def test_a_name_tells_a_table_from_a_picture():
+    assert all(is_table(Path(name)) for name in ("a.CSV", "a.parquet", "a.b.xlsx", "a.tsv.gz"))
+    assert not any(is_table(Path(name)) for name in ("a.jpg", "a.csv.png", "a.nii.gz", "csv", ".gz"))
+
+
+def test_parquet_keeps_its_values_and_its_named_index():
+    pytest.importorskip("pyarrow")
+    pd.DataFrame(ROWS[1:], columns=NAMES).set_index("id").to_parquet("table.parquet")
+    assert values("table.parquet") == VALUES
+    pd.DataFrame({"id": pd.array([2**60 + 1, None]), "y": np.float32([0.1, 2])}).to_parquet("table.parquet")
+    assert Sheet("table.parquet", ["id", "y"]).cells == {"id": [str(2**60 + 1), ""], "y": ["0.1", "2"]}
+    Path("cut.parquet").write_bytes(Path("table.parquet").read_bytes()[:-20])
+    with pytest.raises(UserError, match="cannot be read as Parquet"):
+        values("cut.parquet")
+
+
+def test_parquet_without_pyarrow_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    with pytest.raises(UserError, match=r"mcl-toolkit\[parquet\]"):
+        values(write("PAR1\x15"))
+
+
+@pytest.mark.parametrize(
+    ("text", "messages"),
+    {
+        'id,message\n1,late\n2,"Name\nMessage\nstolen"\n3,lost\n': ["late", "Name\nMessage\nstolen", "lost"],
+        'id;message\n1;"id,message\nx"\n2;lost\n': ["id,message\nx", "lost"],
+        "Message\nid,message,customer\n1,late,Ann\n2,lost,Bo\n": ["late", "lost"],
+        "Message,,\n,,\nid,message,customer\n1,late,Ann\n": ["late"],
+        "Message,2024\nid,message\n1,late\n": ["late"],
+        "Message\nmessage\tid\nlate, again\t1\n": ["late, again"],
+        "message\nlate\nmessage, please\nlost\n": ["late", "message, please", "lost"],
+        ",message\n0,message\n1,lost\n": ["message", "lost"],
+        "id,message\n1,late\nmessage,lost\n": ["late", "lost"],
+    }.items(),
+)
+def test_a_title_or_a_cell_that_spells_a_name_is_not_the_header(text, messages):
+    assert Sheet(write(text), ["message"], every_row=True).cells == {"message": messages}
+
+
+def test_nor_is_such_a_title_the_header_in_a_workbook():
+    path = workbook(data=[["Message"], [], ["id", "message"], [1, "late"]])
+    assert Sheet(path, ["message"], every_row=True).cells == {"message": ["late"]}
+
+
+def test_two_possible_headers_with_rows_between_them_are_both_named():
+    with pytest.raises(UserError, match="both line 1 and line 3"):
+        Sheet(write("Message\nMarch\nid,message\n1,late\n"), ["message"])
+
+
+def test_a_frames_header_is_its_column_names_and_never_a_row():
+    with pytest.raises(UserError, match="no header with id, t, y"):
+        values(pd.DataFrame([["b", 1, 2], *ROWS]))
+
+
+@pytest.mark.parametrize(
+    ("text", "remark"),
+    {
+        "1,first\n2,second\nid,text\n3,third\n": "header on line 3, so what stands above is passed over: line 1, 2.",
+        "first\ntext\nthird\n": "passed over: line 1.",
+        "id,text\n1,first\nid,text\n2,second\n": "repeats its header, which is passed over: line 3.",
+        "id,text\n1,first\n,\n\n2,second\n,\n": "empty rows, which get no result: line 3, 4.",
+        'text\n"Never again\nlate\nof 27"\nlost\n': "join several lines into one row: line 2.",
+    }.items(),
+)
+def test_lines_that_get_no_result_are_named(text, remark, caplog):
+    Sheet(write(text), ["text"], every_row=True)
+    assert remark in caplog.text
+
+
+def test_a_title_draws_no_remark(caplog):
+    assert values(write(f"Growth\n\n{CLEAN}\n\n")) == VALUES
+    assert not caplog.text
+
+
+@pytest.mark.parametrize("separator", ["\t", ",", ";"])
+@pytest.mark.parametrize("text_first", [False, True])
+def test_stray_quotes_never_join_rows(separator, text_first):
+    texts = ['"Never again', "charged twice", "late", 'a screen of 27"', '"Soon" is what they said']
+    rows = [["id", "text"], *([str(place), text] for place, text in enumerate(texts))]
+    lines = [separator.join(row[::-1] if text_first else row) for row in rows]
+    sheet = Sheet(write("\n".join(lines)), ["text"], every_row=True)
+    assert sheet.cells["text"] == ["", *texts[1:]]
+    assert list(sheet.faults) == [0]
+    assert "line 2 has a quote that closes only on line 5" in sheet.faults[0]
+
+
+@pytest.mark.parametrize("separator", ["\t", ",", ";"])
+@pytest.mark.parametrize("text", ["Dear Ann,\nwell, no.\nBo", "Hello\nhi,there", "It cost\nover 1,000", "a\n\tb"])
+def test_a_text_of_several_lines_stays_one_cell(separator, text):
+    pd.DataFrame({"id": [1, 2], "text": [text, "late"]}).to_csv("table.csv", sep=separator, index=False)
+    assert Sheet("table.csv", ["text"]).cells == {"text": [text, "late"]}
+
+
 def test_case_is_overlooked_before_underscores_are():
     assert Sheet(write("A B,a_b\n1,2\n"), ["a b"]).cells == {"a b": ["1"]}
 
@@ -201,6 +354,34 @@ def test_the_first_visible_sheet_with_the_columns_is_read(caplog):
     assert values(path, sheet="old") == [["old"], [1], [1]]
     with pytest.raises(UserError, match=r"absent.*--sheet"):
         values(path, sheet="absent")
+
+
+def test_a_sheet_with_a_header_alone_gives_way_to_one_with_rows():
+    assert values(workbook(template=[NAMES], data=ROWS)) == VALUES
+    with pytest.raises(UserError, match="no rows"):
+        values("table.xlsx", sheet="template")
+
+
+def test_a_password_is_named():
+    manifest = (
+        '<manifest:manifest xmlns:manifest="urn:oasis:names:tc:opendocument:xmlns:manifest:1.0">'
+        '<manifest:file-entry manifest:full-path="content.xml"><manifest:encryption-data></manifest:encryption-data>'
+        "</manifest:file-entry></manifest:manifest>"
+    )
+    with zipfile.ZipFile("table.ods", "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", manifest)
+        book.writestr("content.xml", "ciphertext")
+    with pytest.raises(UserError, match="protected by a password"):
+        values("table.ods")
+
+
+def test_a_sheet_that_is_cut_short_is_refused():
+    with zipfile.ZipFile(workbook(data=ROWS)) as whole, zipfile.ZipFile("cut.xlsx", "w") as cut:
+        for name in whole.namelist():
+            cut.writestr(name, whole.read(name).partition(b'<row r="4"')[0])
+    with pytest.raises(UserError, match="damaged"):
+        values("cut.xlsx")
 
 
 def test_a_sheet_may_be_named_by_a_number():

@@ -1,12 +1,10 @@
 """How a table's cells become a network's numbers, whatever their units."""
 
 import logging
-import re
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, get_args
-from unicodedata import normalize
 
 import numpy as np
 import torch
@@ -14,12 +12,18 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from mcl.errors import UserError, listed
-from mcl_tasks.inputs.tables.dates import DateOrder, days, distinct, names_a_month, share_of_dates
+from mcl_tasks.inputs.tables.column_kinds import holds_dates, is_categorical
+from mcl_tasks.inputs.tables.dates import DateOrder, check_months, days
 from mcl_tasks.inputs.tables.formulas import UNCOMPUTED, check_computed
-from mcl_tasks.inputs.tables.numbers import UNIT, DecimalMark, Exact, number
+from mcl_tasks.inputs.tables.numbers import UNIT, DecimalMark
 from mcl_tasks.inputs.tables.reading import NO_CATEGORY, NO_NUMBER, Sheet
+from mcl_tasks.inputs.tables.spellings import folded, labels
+
+__all__ = ["Column", "complete", "encode", "fit_columns", "is_categorical", "labels"]
 
 MOST_CATEGORIES = 100
+FAR_DATE = 6
+"""A date that lies this many spreads from the training dates' mean gives cause to doubt how it was read."""
 
 logger = logging.getLogger(__name__)
 
@@ -52,110 +56,19 @@ class Column:
         return np.asarray((values * 86400).round().astype("datetime64[s]") if self.date else values)
 
 
-def _key(category: str) -> str:
-    return normalize("NFKC", category).casefold()
-
-
-def _is_number(text: str) -> bool:
-    return number(text, ".") is not None or number(text, ",") is not None
-
-
-def _cite(sheet: Sheet, name: str, text: str) -> str:
-    return sheet.cite(name, sheet.columns[name].index(text))
-
-
-def _short(name: str) -> str:
-    """Programs write 7 as 7.0 or as 7.00E+00, and a day as its midnight."""
-    plain = normalize("NFKC", name)
-    if re.fullmatch(r"-?\d+([.,](00?|0{4,}))?", plain):
-        return re.split("[.,]", plain)[0]
-    if re.fullmatch(r"-?\d(\.\d+)?[eE]\+0?\d", plain) and float(plain).is_integer():
-        return str(int(float(plain)))
-    return re.sub(r"(?<=^\d{4}-\d\d-\d\d)[ T]00:00:00$", "", name)
-
-
-def labels(sheet: Sheet, name: str, known: Collection[str] = ()) -> list[str]:
-    """A column of names, each in one spelling: that in `known`, or else the shortest. A stray full stop is dropped."""
-    texts = set(sheet.columns[name])
-    spellings = {_short(text): text for text in known} | {text: text for text in known}
-    padded = {text.rstrip("0"): text for text in known if re.fullmatch(r"-?\d+\.\d+0", text)}
-    spellings |= {text: padded[text] for text in texts - spellings.keys() if isinstance(text, Exact) and text in padded}
-    present = texts | spellings.keys()
-    for text in texts - spellings.keys():
-        short = _short(text[:-1] if text[1:].endswith(".") and text[:-1] in present else text)
-        spellings[text] = spellings.get(short, short)
-    return [spellings[text] for text in sheet.columns[name]]
-
-
-def _looks_measured(counts: Counter[str], words: list[str]) -> bool:
-    """Whether a column with these words holds quantities or dates all the same, and not names."""
-    numbers = counts.keys() - words
-    marks_among_numbers = len(numbers) >= len(words) or any(re.search(r"\d[.,]\d", text) for text in numbers)
-    quantity = re.compile(r"\W*\d|[\w.]+ \d+,? \d{4}|([A-Z]{1,3}\$|USD|EUR|GBP|CHF) ?\d")
-    led_by_digits = sum(count for text, count in counts.items() if quantity.match(text))
-    partial_dates = any(map(names_a_month, words)) and all(re.search(r"\d", text) for text in words)
-    return marks_among_numbers or partial_dates or 2 * led_by_digits > counts.total()
-
-
-def is_categorical(sheet: Sheet, name: str, declared: Collection[str]) -> bool:
-    """Words are categories. Numbers with units, or among marks such as <LOD, would be misread so, and are refused."""
-    if name in declared:
-        return True
-    counts = Counter(text for text in sheet.columns[name] if _key(text) not in NO_NUMBER)
-    words = [text for text in counts if not _is_number(text)]
-    if not words:
-        return not counts and any(_key(text) not in NO_CATEGORY for text in sheet.columns[name])
-    if share_of_dates(sheet, name, None) >= 0.5:
-        return False
-    odd = _cite(sheet, name, words[0])
-    if _looks_measured(counts, words):
-        raise UserError(
-            f"{odd} is not a number or a whole date. Correct it, remove units or empty it; "
-            f"or, if these are categories, add --categorical {name}."
-        )
-    if len(words) < len(counts):
-        logger.warning(f"{odd} is not a number, so the numbers in that column count as categories too.")
-    return True
-
-
-def _holds_dates(sheet: Sheet, name: str, order: DateOrder | None) -> bool:
-    """Digits alone, such as 20240128, could be either, so they are dates only once an order is given."""
-    texts = distinct(sheet, name)
-    if not all(map(_is_number, texts)):
-        return share_of_dates(sheet, name, None) >= 0.5
-    compact = all(re.fullmatch(r"(19|20)\d\d(\d{2,10}|\.\d\d)|(\d{3,4}|\d\d\.)(19|20)\d\d", text) for text in texts)
-    if not (compact and share_of_dates(sheet, name, order) == 1):
-        return False
-    if not order:
-        logger.warning(
-            f"{_cite(sheet, name, texts[0])} looks like a date, but is read as a number. "
-            "If it is a date, give the order of its parts: --dates ymd, dmy or mdy."
-        )
-    return bool(order)
-
-
-def _check_one_unit(sheet: Sheet, name: str) -> None:
-    """Beside 5%, a bare 6 may mean 6% or 600%, and dollars are not euros."""
-    if UNIT.search(" ".join(sheet.columns[name])):
-        firsts: dict[str, str] = {}
-        for text in distinct(sheet, name):
-            firsts.setdefault("".join(UNIT.findall(text)).strip(), text)
-        first, *odd = firsts.values()
-        if odd:
-            raise UserError(f"{_cite(sheet, name, odd[0])} has another unit than '{first}'. Write them all alike.")
-
-
-def _values(
-    sheet: Sheet, columns: list[Column], decimal: DecimalMark | None, dates: DateOrder | None
-) -> dict[str, NDArray[np.float64]]:
-    if decimal not in (None, *get_args(DecimalMark)) or dates not in (None, *get_args(DateOrder)):
-        raise UserError(
-            f"decimal may be '.' or ',', and dates dmy, mdy or ymd, but they are {decimal!r} and {dates!r}."
-        )
-    numbers = sheet.numbers([each.name for each in columns if not (each.categories or each.date)], decimal)
-    for name in numbers:
-        _check_one_unit(sheet, name)
-    return numbers | {each.name: days(sheet, each.name, dates) for each in columns if each.date}
+def complete(sheet: Sheet, names: list[str], categorical: Collection[str]) -> NDArray[np.bool_]:
+    """Which rows have a value in each of these columns."""
+    filled = {}
+    for name in names:
+        missing = NO_CATEGORY if name in categorical else NO_NUMBER
+        filled[name] = np.array([folded(text) not in missing for text in sheet.columns[name]])
+    emptiest = min(names, key=lambda name: filled[name].sum())
+    if not filled[emptiest].any():
+        remedy = f"If it holds formulas, {UNCOMPUTED}" if sheet.workbook else "Fill it in."
+        raise UserError(f"{sheet.path}: column '{emptiest}' has no values. {remedy}")
+    if sheet.workbook and filled[emptiest].mean() <= 0.5:
+        logger.warning(f"{sheet.path}: column '{emptiest}' is mostly empty. If it holds formulas, {UNCOMPUTED}")
+    return np.asarray(np.all(list(filled.values()), axis=0))
 
 
 def fit_columns(
@@ -166,20 +79,76 @@ def fit_columns(
     decimal: DecimalMark | None,
     dates: DateOrder | None = None,
 ) -> list[Column]:
-    """Scales come from the `training` rows alone."""
-    scaled = [Column(name, date=_holds_dates(sheet, name, dates)) for name in names if name not in categorical]
-    values, columns = _values(sheet, scaled, decimal, dates), {}
-    for column in scaled:
+    """How to encode each of these columns. Scales come from the `training` rows alone."""
+    _check_options(decimal, dates)
+    unscaled = [Column(name, date=holds_dates(sheet, name, dates)) for name in names if name not in categorical]
+    values = _values(sheet, unscaled, decimal, dates)
+    scaled = {}
+    for column in unscaled:
+        if column.date:
+            check_months(sheet, column.name)
         seen = values[column.name][training]
         spread = float(seen.std()) if np.ptp(seen) else 1.0
-        columns[column.name] = Column(column.name, float(seen.mean()), spread, date=column.date)
-    return [columns.get(name) or _fit_categories(sheet, name) for name in names]
+        scaled[column.name] = Column(column.name, float(seen.mean()), spread, date=column.date)
+    return [_fit_categories(sheet, name) if name in categorical else scaled[name] for name in names]
+
+
+def encode(sheet: Sheet, columns: list[Column], decimal: DecimalMark | None, dates: DateOrder | None = None) -> Tensor:
+    """[rows, total width], with NaN where a cell is missing."""
+    _check_options(decimal, dates)
+    values = _values(sheet, columns, decimal, dates)
+    if sheet.workbook:
+        check_computed(sheet.path, with_zeros=[name for name in values if (values[name] == 0).any()])
+    parts = []
+    for column in columns:
+        if column.categories:
+            parts.append(_one_hot(sheet, column.name, column.categories))
+            continue
+        standardised = (values[column.name] - column.mean) / column.spread
+        # A few rows cannot bear out that Jan-25 is a month, but lying near the training dates does.
+        if column.date and (np.abs(standardised) > FAR_DATE).any():
+            check_months(sheet, column.name)
+        parts.append(standardised[:, None])
+    return torch.tensor(np.hstack(parts), dtype=torch.float32)
+
+
+def _check_options(decimal: DecimalMark | None, dates: DateOrder | None) -> None:
+    if decimal not in (None, *get_args(DecimalMark)) or dates not in (None, *get_args(DateOrder)):
+        raise UserError(
+            f"decimal may be '.' or ',', and dates dmy, mdy or ymd, but they are {decimal!r} and {dates!r}."
+        )
+
+
+def _values(
+    sheet: Sheet, columns: list[Column], decimal: DecimalMark | None, dates: DateOrder | None
+) -> dict[str, NDArray[np.float64]]:
+    """The columns of numbers in their own units, and those of dates in days."""
+    numbers = sheet.numbers([each.name for each in columns if not (each.categories or each.date)], decimal)
+    for name in numbers:
+        _check_one_unit(sheet, name)
+    return numbers | {each.name: days(sheet, each.name, dates) for each in columns if each.date}
+
+
+def _check_one_unit(sheet: Sheet, name: str) -> None:
+    """Beside 5%, a bare 6 may mean 6% or 600%, and dollars are not euros."""
+    if not UNIT.search(" ".join(sheet.columns[name])):
+        return
+    first, *others = sheet.distinct(name)
+    for text in others:
+        if _unit(text) != _unit(first):
+            raise UserError(f"{sheet.cite_first(name, text)} has another unit than '{first}'. Write them all alike.")
+
+
+def _unit(text: str) -> str:
+    return "".join(UNIT.findall(text)).strip()
 
 
 def _fit_categories(sheet: Sheet, name: str) -> Column:
     """Each category takes its commonest spelling."""
-    texts = [text for text, _ in Counter(labels(sheet, name)).most_common()]
-    spellings = {_key(text): text for text in reversed(texts) if _key(text) not in NO_CATEGORY}
+    spellings: dict[str, str] = {}
+    for text, _ in Counter(labels(sheet, name)).most_common():
+        if folded(text) not in NO_CATEGORY:
+            spellings.setdefault(folded(text), text)
     if len(spellings) > MOST_CATEGORIES:
         raise UserError(
             f"Column '{name}' has {len(spellings)} categories, over the limit of {MOST_CATEGORIES}. "
@@ -188,38 +157,15 @@ def _fit_categories(sheet: Sheet, name: str) -> Column:
     return Column(name, categories=[spellings[key] for key in sorted(spellings)])
 
 
-def complete(sheet: Sheet, names: list[str], categorical: Collection[str]) -> NDArray[np.bool_]:
-    """Which rows have a value in each of these columns."""
-    gaps = {name: NO_CATEGORY if name in categorical else NO_NUMBER for name in names}
-    filled = np.array([[_key(text) not in gaps[name] for text in sheet.columns[name]] for name in names])
-    emptiest = filled.mean(1).argmin()
-    if not filled[emptiest].any():
-        remedy = f"If it holds formulas, {UNCOMPUTED}" if sheet.workbook else "Fill it in."
-        raise UserError(f"{sheet.path}: column '{names[emptiest]}' has no values. {remedy}")
-    if sheet.workbook and filled[emptiest].mean() <= 0.5:
-        logger.warning(f"{sheet.path}: column '{names[emptiest]}' is mostly empty. If it holds formulas, {UNCOMPUTED}")
-    return np.asarray(filled.all(0))
-
-
-def encode(sheet: Sheet, columns: list[Column], decimal: DecimalMark | None, dates: DateOrder | None = None) -> Tensor:
-    """[rows, total width], with NaN where a cell is missing."""
-    values = _values(sheet, columns, decimal, dates)
-    if sheet.workbook:
-        check_computed(sheet.path, [name for name, column in values.items() if (column == 0).any()])
-    parts = [
-        _one_hot(sheet, column.name, column.categories)
-        if column.categories
-        else ((values[column.name] - column.mean) / column.spread)[:, None]
-        for column in columns
-    ]
-    return torch.tensor(np.hstack(parts), dtype=torch.float32)
-
-
 def _one_hot(sheet: Sheet, name: str, categories: list[str]) -> NDArray[np.float64]:
-    places = dict.fromkeys(NO_CATEGORY, -1) | {_key(category): place for place, category in enumerate(categories)}
-    codes = [places.get(_key(text)) for text in labels(sheet, name, categories)]
-    if None in codes:
+    """[rows, categories], with NaN throughout where a cell is missing."""
+    count = len(categories)
+    vectors = np.vstack([np.eye(count), np.full(count, np.nan)])
+    place_of = dict.fromkeys(NO_CATEGORY, count)
+    place_of |= {folded(category): place for place, category in enumerate(categories)}
+    places = [place_of.get(folded(text)) for text in labels(sheet, name, categories)]
+    if None in places:
         raise UserError(
-            f"{sheet.cite(name, codes.index(None))} was not in the training table. Use one of: {listed(categories)}."
+            f"{sheet.cite(name, places.index(None))} was not in the training table. Use one of: {listed(categories)}."
         )
-    return np.vstack([np.eye(len(categories)), np.full(len(categories), np.nan)]).take(np.array(codes, int), axis=0)
+    return vectors[np.array(places, int)]

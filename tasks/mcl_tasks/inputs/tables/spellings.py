@@ -1,0 +1,50 @@
+"""Names of series, classes and categories, which different programs spell differently."""
+
+import re
+from collections.abc import Collection
+from unicodedata import normalize
+
+from mcl_tasks.inputs.tables.numbers import Exact
+from mcl_tasks.inputs.tables.reading import Sheet
+
+_WHOLE_NUMBER = re.compile(r"(?P<whole>-?\d+)([.,](00?|0{4,}))?")  # 1,000 and 1.000 may be a thousand.
+_SCIENTIFIC = re.compile(r"-?\d(\.\d+)?[eE]\+0?\d")
+_MIDNIGHT = re.compile(r"(?P<day>\d{4}-\d\d-\d\d)[ T]00:00:00")
+_TRAILING_ZERO = re.compile(r"-?\d+\.\d+0")
+
+
+def folded(text: str) -> str:
+    """What a category's spellings have in common, whatever their case or width."""
+    return normalize("NFKC", text).casefold()
+
+
+def labels(sheet: Sheet, name: str, known: Collection[str] = ()) -> list[str]:
+    """A column of names, each in one spelling: that in `known`, or else the shortest. A stray full stop is dropped."""
+    texts = set(sheet.columns[name])
+    spelling_of = {_shortest(text): text for text in known}
+    spelling_of |= {text: text for text in known}
+
+    # A workbook turns the name 0.50 into the number 0.5. Typed as text, 1.1 and 1.10 are two names.
+    known_as_number = {text.rstrip("0"): text for text in known if _TRAILING_ZERO.fullmatch(text)}
+    for text in texts - spelling_of.keys():
+        if isinstance(text, Exact) and text in known_as_number:
+            spelling_of[text] = known_as_number[text]
+
+    present = texts | spelling_of.keys()
+    for text in texts - spelling_of.keys():
+        has_stray_stop = len(text) > 1 and text.endswith(".") and text[:-1] in present
+        short = _shortest(text[:-1] if has_stray_stop else text)
+        spelling_of[text] = spelling_of.get(short, short)
+    return [spelling_of[text] for text in sheet.columns[name]]
+
+
+def _shortest(name: str) -> str:
+    """Programs write 7 as 7.0 or as 7.00E+00, and a day as its midnight."""
+    plain = normalize("NFKC", name)
+    if match := _WHOLE_NUMBER.fullmatch(plain):
+        return match["whole"]
+    if _SCIENTIFIC.fullmatch(plain) and float(plain).is_integer():
+        return str(int(float(plain)))
+    if match := _MIDNIGHT.fullmatch(name):
+        return match["day"]
+    return name
