@@ -51,6 +51,7 @@ SAME = {
     "numpy's savetxt": "# " + CLEAN.replace(",", " "),
     "marks of direction": CLEAN.replace("t,", "\u200et,").replace("-1", "\u200e-1"),
     "a DOS end of file": CLEAN.rstrip() + "\x1a",
+    "copied out of Markdown": f"```csv\n{CLEAN}```\n",
     "padded with zeros": CLEAN + "\0" * 51,
     "a title with the names and another separator": "id; t; y\n" + CLEAN,
 }
@@ -69,7 +70,7 @@ REFUSED = {
     'id,t,y\na,0,"1': "line 2 has a quote",
     'id\tt\ty\n"a\t0\t1\nb\t1\t2\n27"\t2\t3\n': "line 2 has a quote that closes only on line 4",
     "id,t,y\n1,0,1\nid,y,t\n2,5,0\n": "line 3 repeats the header in another order",
-    "id,t,y\na\0\0,0,1\n": "zero bytes",
+    "id,t,y\na\0\0,0,1\n": "line 2 has zero bytes",
     "id,t,y\n": "no rows",
     "": "Found: nothing",
     "PK\3\4 and no more": "cannot be read",
@@ -244,6 +245,7 @@ def test_parquet_without_pyarrow_names_the_extra(monkeypatch):
         "Message,2024\nid,message\n1,late\n": ["late"],
         "Message\nmessage\tid\nlate, again\t1\n": ["late, again"],
         "message\nlate\nmessage, please\nlost\n": ["late", "message, please", "lost"],
+        'message,label\nlate\n"Name\nMessage\nstolen"\nlost\n': ["late", "Name\nMessage\nstolen", "lost"],
         ",message\n0,message\n1,lost\n": ["message", "lost"],
         "id,message\n1,late\nmessage,lost\n": ["late", "lost"],
     }.items(),
@@ -273,7 +275,7 @@ def test_a_frames_header_is_its_column_names_and_never_a_row():
         "1,first\n2,second\nid,text\n3,third\n": "header on line 3, so what stands above is passed over: line 1, 2.",
         "first\ntext\nthird\n": "passed over: line 1.",
         "id,text\n1,first\nid,text\n2,second\n": "repeats its header, which is passed over: line 3.",
-        "id,text\n1,first\n,\n\n2,second\n,\n": "empty rows, which get no result: line 3, 4.",
+        "id,text\n1,first\n,\n\n2,second\n,\n": "empty rows, which are passed over: line 3, 4.",
         'text\n"Never again\nlate\nof 27"\nlost\n': "join several lines into one row: line 2.",
     }.items(),
 )

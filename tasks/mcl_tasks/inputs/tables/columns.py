@@ -168,4 +168,4 @@ def _one_hot(sheet: Sheet, name: str, categories: list[str]) -> NDArray[np.float
         raise UserError(
             f"{sheet.cite(name, places.index(None))} was not in the training table. Use one of: {listed(categories)}."
         )
-    return vectors[np.array(places, int)]
+    return vectors.take(np.array(places, int), axis=0)

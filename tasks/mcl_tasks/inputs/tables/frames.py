@@ -10,7 +10,7 @@ import pandas as pd
 
 from mcl.errors import UserError
 from mcl_tasks.inputs.tables.headers import spelled_as
-from mcl_tasks.inputs.tables.rows import Grid, Row, as_text
+from mcl_tasks.inputs.tables.rows import MOST_ROWS, Grid, Row, as_text
 
 
 def frame_grid(table: Any, wanted: list[str]) -> Grid:
@@ -39,7 +39,7 @@ def parquet_grid(path: Path, content: bytes, wanted: list[str]) -> Grid:
         raise UserError(f"{path} is a Parquet file, which needs pyarrow: pip install 'mcl-toolkit[parquet]'") from None
     except (OSError, ValueError, NotImplementedError) as error:
         raise UserError(f"{path} cannot be read as Parquet: {error} Write the file again.") from None
-    return frame_grid(frame, wanted)
+    return frame_grid(frame.head(MOST_ROWS + 1), wanted)  # One row past the limit is enough to be refused by.
 
 
 def _columns(table: Any) -> Iterator[tuple[str, list[str]]]:

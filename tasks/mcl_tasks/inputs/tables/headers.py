@@ -40,7 +40,7 @@ class Header:
     def suits_its_rows(self) -> bool:
         """Whether the rows are cut into cells as the header is. Those under a title that holds a comma are not."""
         filled = [row for row in self.below if any(row.cells)]
-        cut_alike = [row for row in filled if any(row.cells[1:]) or not any(self.cells[1:])]
+        cut_alike = [row for row in filled if len(row.cells) > 1 or len(self.cells) == 1]
         return 2 * len(cut_alike) > len(filled)
 
 
@@ -109,18 +109,19 @@ def _words(cells: list[str]) -> int:
 
 def _choose(path: Path, candidates: list[Header]) -> Header:
     """The first candidate, unless it is a title above a fuller one, as `Message` is above `id,message`."""
-    suitable = [each for each in candidates if each.suits_its_rows] or candidates
-    header, *later = sorted(suitable, key=lambda each: each.line)
-    for fuller in later:
-        if _words(fuller.cells) <= _words(header.cells):
+    header, *later = sorted(candidates, key=lambda each: each.line)
+    for rival in later:
+        is_fuller = _words(rival.cells) > _words(header.cells)
+        is_better_cut = len(rival.cells) > 1 and not header.suits_its_rows
+        if not (rival.suits_its_rows and (is_fuller or is_better_cut)):
             continue
-        rows_between = [row for row in fuller.above if row.line > header.line and not row.blank]
+        rows_between = [row for row in rival.above if row.line > header.line and not row.blank]
         if rows_between:
             raise UserError(
-                f"{path}: both line {header.line} and line {fuller.line} could be the header. "
+                f"{path}: both line {header.line} and line {rival.line} could be the header. "
                 "Remove what stands above the real one, or rename its column."
             )
-        header = fuller
+        header = rival
     return header
 
 

@@ -18,12 +18,11 @@ from mcl_tasks.inputs.tables.files import file_grids, is_table
 from mcl_tasks.inputs.tables.frames import frame_grid
 from mcl_tasks.inputs.tables.headers import Header, find_header, spelled_as
 from mcl_tasks.inputs.tables.numbers import DecimalMark, is_number, number
-from mcl_tasks.inputs.tables.rows import Row, tidy
+from mcl_tasks.inputs.tables.rows import MOST_ROWS, Row, tidy
 from mcl_tasks.inputs.tables.text_files import NO_SEPARATOR, long_cells
 
 __all__ = ["NO_CATEGORY", "NO_NUMBER", "Sheet", "is_table"]
 
-MOST_ROWS = 1_000_000
 MOST_COLUMNS = 100_000
 
 NO_CATEGORY = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "#div/0!", "#value!", "#ref!", "#num!", "#name?"}
@@ -125,7 +124,7 @@ class Sheet:
     def _rows_under(self, header: Header, every_row: bool, most: int | None) -> list[Row]:
         check_size(f"The number of columns in {self.path}", len(header.cells), MOST_COLUMNS, "Keep only those needed.")
         keep_all = header.grid.kind == "frame" or (every_row and len(header.cells) == 1)
-        unread = header.rows() if keep_all else self._without_filler(header, every_row)
+        unread = header.rows() if keep_all else self._without_filler(header)
         rows = list(islice(unread, most))
         if not rows:
             raise UserError(f"{self.path} has a header but no rows. Add some.")
@@ -137,7 +136,7 @@ class Sheet:
             self._remark(joined, "has quotes that join several lines into one row")
         return rows
 
-    def _without_filler(self, header: Header, every_row: bool) -> Iterator[Row]:
+    def _without_filler(self, header: Header) -> Iterator[Row]:
         """The rows, less the empty ones and the repeats of the header that joining files leaves."""
         blanks, repeats, last_line = [], [], 0
         headings = set(header.cells)
@@ -155,8 +154,8 @@ class Sheet:
                 last_line = row.line
                 yield row
         self._remark(repeats, "repeats its header, which is passed over")
-        if every_row:  # The results after a gap would be out of step with the file, if pasted beside it.
-            self._remark([line for line in blanks if line < last_line], "has empty rows, which get no result")
+        # A gap may be all that is left of damaged rows, and it puts the results below it out of step with the file.
+        self._remark([line for line in blanks if line < last_line], "has empty rows, which are passed over")
 
     def _remark(self, lines: list[int], finding: str) -> None:
         if lines:

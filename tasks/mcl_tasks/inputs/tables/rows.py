@@ -10,6 +10,8 @@ import pandas as pd
 
 from mcl_tasks.inputs.tables.numbers import Exact
 
+MOST_ROWS = 1_000_000
+
 
 class Row(NamedTuple):
     """The cells that start on a line, or the fault that keeps them from being read."""

@@ -21,6 +21,7 @@ SEPARATORS = (NO_SEPARATOR, ",", ";", "\t", "|", " ")
 
 _NARROW_ENCODINGS = ["utf_8", "cp1252", "latin_1"]
 _WIDE_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
+_FENCE = "```"
 _WELL_QUOTED = re.compile(r'"([^"]|"")*"')
 _LONGEST_CELL = 2**31 - 1  # The most that the csv module takes on every platform.
 _limit_lock = RLock()
@@ -44,6 +45,8 @@ def text_grids(path: Path, content: bytes) -> list[Grid]:
     text = _decoded(path, content)
     text = text.replace("\ufeff", "")  # Files that were joined keep their byte-order marks.
     text = text.removesuffix("\x1a").rstrip()  # DOS marks the end of a file.
+    if text.startswith(_FENCE):  # A table that was copied out of Markdown. The opening fence passes for a title.
+        text = text.removesuffix(_FENCE).rstrip()
     lines = io.StringIO(text + "\n", newline=None).readlines()
     return [Grid("text", _rows(lines, separator), separator=separator) for separator in SEPARATORS]
 
@@ -61,11 +64,14 @@ def _decoded(path: Path, content: bytes) -> str:
         preemptive_behaviour=False,
     )
     match = matches.best()
+    if match is None:
+        raise UserError(f"{path} is no text, workbook or Parquet file. Save the table as CSV in UTF-8.")
     text = str(match).rstrip("\0")  # Instruments pad their files with zeros.
-    if match is None or "\0" in text:
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
         raise UserError(
-            f"{path} holds zero bytes, so it is damaged, is no table, or is in an encoding that cannot be told. "
-            "Save it as CSV in UTF-8."
+            f"{path}, line {line} has zero bytes, so the file is damaged or its encoding cannot be told. "
+            "Remove them, or save it as CSV in UTF-8."
         )
     if not match.encoding.startswith("utf"):
         logger.warning(f"{path} is not Unicode, so it is read as Western European. For other scripts, save as UTF-8.")
