@@ -29,7 +29,7 @@ class Trials(VecEnv):
 
     def __init__(self, tasks, indices, split):
         self.tasks, self.indices, self.split, self.batches = tasks, indices, split, 0
-        env, self.actions = tasks.family.env, tasks.actions
+        env, self.actions = tasks.family.env, tasks.family.actions
         self.continuous = isinstance(env.action_space, Box)
         width = flatdim(env.observation_space) + self.actions.size + 4
         moves = Box(-1, 1, env.action_space.shape) if self.continuous else env.action_space
@@ -46,18 +46,19 @@ class Trials(VecEnv):
     def see(self, actions, rewards):
         within = self.steps % self.tasks.horizon
         clock = [within == 0, within / self.tasks.horizon, self.steps / (self.tasks.horizon * self.tasks.rollouts)]
-        return np.column_stack([self.running.observations, actions, rewards, np.tile(clock, (self.num_envs, 1))])
+        return np.column_stack([self.running.row.observation, actions, rewards, np.tile(clock, (self.num_envs, 1))])
 
     def step_async(self, actions):
         self.taken = torch.as_tensor(actions) if self.continuous else self.actions.from_env(actions)
 
     def step_wait(self):
         moves, everyone = self.actions.to_env(self.taken), np.ones(self.num_envs, bool)
-        rewards = self.running.step(moves, everyone)[0]
+        self.running.step(moves)
+        rewards = self.running.row.reward
         self.steps += 1
         over = self.steps == self.tasks.horizon * self.tasks.rollouts
         if self.steps % self.tasks.horizon == 0 and not over:
-            self.running.step(moves, ~everyone)  # The vector environment's reset.
+            self.running.step(moves)  # The vector environment's reset.
         seen = self.reset() if over else self.see(self.taken.numpy(), rewards)
         return seen, rewards, everyone & over, [{} for _ in everyone]
 

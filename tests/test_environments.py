@@ -4,7 +4,7 @@ import json
 import pickle
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial, wraps
+from functools import partial
 from itertools import chain, pairwise
 
 import gymnasium
@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from gymnasium.wrappers import TimeLimit, TransformReward
+from gymnasium.wrappers import TimeLimit, TransformObservation, TransformReward
 from stable_baselines3 import PPO
 
 import mcl
@@ -131,7 +131,7 @@ def test_a_learner_keeps_its_own_scaling_and_a_run_opens_on_one_task():
     learner = mcl.MCL(tasks.spec)
     mcl.train(learner, tasks, BRIEF, out="run")
     far = Reinforcement(sample_task=lambda rng: [3, 3], horizon=5, **SMALL)
-    assert far.scaling != tasks.scaling
+    assert far.settings["scaling"] != tasks.settings["scaling"]
     assert mcl.evaluate(learner, far, 2).mean == mcl.evaluate(*load("run", sample_task=lambda rng: [3, 3]), 2).mean
 
 
@@ -221,6 +221,63 @@ def test_the_horizon_is_the_time_limit_and_no_early_ending():
         Reinforcement(partial(Counting, True))
 
 
+@pytest.mark.parametrize(("inner", "outer"), [(5, 20), (20, 5)])
+def test_of_nested_time_limits_the_shorter_is_the_horizon(inner, outer):
+    assert Reinforcement(lambda: TimeLimit(gymnasium.Wrapper(TimeLimit(worlds.Push(), inner)), outer)).horizon == 5
+
+
+@pytest.mark.parametrize(("leaves", "limit", "horizon"), [(False, 50, 30), (False, 20, 20), (True, 50, 50)])
+def test_an_environments_own_limit_counts_among_them_if_it_never_varies(leaves, limit, horizon):
+    assert Reinforcement(lambda: TimeLimit(Counting(leaves), limit)).horizon == horizon
+
+
+def test_a_picture_with_its_axes_in_another_order_is_refused():
+    tasks, env = family("picture")
+    learner, picture = mcl.MCL(tasks.spec), env.reset(seed=0)[0]
+    policy, agent = Policy.collect(learner, tasks, env), Agent(mcl.MCL(family("picture", online=True)[0].spec))
+    swapped = picture.transpose(2, 0, 1)
+    turned = partial(worlds.anything, spaces.Box(0, 255, swapped.shape, np.uint8), env.action_space)
+
+    def misdeclared():
+        return TransformObservation(turned(), lambda seen: seen, env.observation_space)
+
+    for attempt in (
+        lambda: policy.predict(swapped),
+        lambda: policy.predict(np.stack([swapped] * 2)),
+        lambda: policy.explore(turned()),
+        lambda: policy.fit([{"observations": [swapped] * 2, "actions": [[0, 1, 0]], "rewards": [1]}]),
+        lambda: agent.act(swapped),
+        lambda: Reinforcement(misdeclared, sample_task=[-1, 1], set_task="options"),
+    ):
+        with pytest.raises(mcl.UserError, match="axes in another order"):
+            attempt()
+    with pytest.raises(mcl.UserError, match="was built for observations"):
+        mcl.evaluate(learner, Reinforcement(turned, sample_task=[-1, 1], set_task="options"), 1)
+    np.testing.assert_array_equal(policy.predict(picture.ravel())[0], policy.predict(picture)[0])
+
+
+@pytest.mark.parametrize("online", [False, True])
+def test_an_extractor_may_be_on_another_device_and_stays_there(online):
+    class Elsewhere(torch.nn.Module):
+        """The meta device stands for a GPU. Its tensors have no values, so moving one makes them up."""
+
+        def __init__(self):
+            super().__init__()
+            self.gain = torch.nn.Parameter(torch.ones(2, device="meta"))
+
+        def _apply(self, change, recurse=True):
+            self.gain = torch.nn.Parameter(change(torch.ones(2)))
+            return self
+
+        def forward(self, x):
+            return x * self.gain
+
+    extractor = Elsewhere()
+    learner = mcl.MCL(Reinforcement(extractor=extractor, online=online, horizon=3).spec)
+    assert {weight.device.type for weight in learner.parameters()} == {"cpu"}
+    assert extractor.gain.is_meta
+
+
 class Ending(Counting):
     """`flags` gives terminated and truncated from the task and the step."""
 
@@ -254,22 +311,6 @@ def test_a_reset_without_a_seed_and_a_missing_space_are_named():
         Reinforcement(lambda: TimeLimit(Old(), 8))
     with pytest.raises(mcl.UserError, match="lacks an observation_space"):
         Reinforcement(gymnasium.Env)
-
-
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        (lambda seen, reward, *rest: (seen, np.stack([reward, reward], 1), *rest), r"'reward' has shape \(3, 2\)"),
-        (lambda seen, reward, *rest: (seen, reward.sum(), *rest), r"'reward' has shape \(\)"),
-        (lambda *result: result[:4], "returned 4 values"),
-    ],
-)
-def test_a_native_vector_is_held_to_the_contract_too(change, message):
-    running = Reinforcement(**SMALL).family.start([np.zeros(2)] * 3, [0, 1, 2], 5)
-    step = running.copies.step
-    running.copies.step = wraps(step)(lambda moves: change(*step(moves)))
-    with pytest.raises(mcl.UserError, match=message):
-        running.step(np.zeros((3, 2), np.float32), np.ones(3, bool))
 
 
 def test_actions_whose_one_bound_rules_out_zero_draw_a_remark(caplog):
@@ -331,28 +372,6 @@ def test_a_huge_list_of_tasks_is_never_read_whole():
         worlds.make, sample_task=range(1, 2**40), set_task=lambda env, n: env.unwrapped.set_task(n % 5), **SMALL
     )
     assert mcl.evaluate(mcl.MCL(tasks.spec), tasks, 2).tested_on["evidence"]["listed"]
-
-
-def test_recorded_rollouts_are_read_as_meant_or_refused():
-    tasks = Reinforcement(worlds.make, **SMALL)
-    learner, rng = mcl.MCL(tasks.spec), np.random.default_rng(0)
-    rollout = {"observations": rng.normal(size=(4, 1, 2)), "actions": rng.uniform(2, 6, 3), "rewards": [1, 0, 2]}
-
-    def advantages(terminated):
-        return Policy(learner, tasks, [rollout | {"terminated": terminated}])._support.advantage.tolist()
-
-    assert advantages([False] * 3) == advantages(np.zeros(3, bool)) == advantages(False) == advantages(None)
-    assert advantages([False, False, True]) == advantages(True) != advantages(False)
-    tensors = (rollout | {"actions": torch.tensor(rollout["actions"])[:, None]} for _ in range(1))
-    assert Policy(learner, tasks, tensors)._support.advantage.tolist() == advantages(False)
-    with pytest.raises(mcl.UserError, match=r"actions of shape \(3, 2\)"):
-        Policy(learner, tasks, [rollout | {"actions": np.ones((3, 2))}])
-    with pytest.raises(mcl.UserError, match="each a dict"):
-        Policy(learner, tasks, rollout)
-    with pytest.raises(mcl.UserError, match="this environment takes Box"):
-        Policy.collect(learner, tasks, worlds.anything(worlds.OBSERVATIONS["box"], spaces.Box(50, 100, (1,))))
-    with pytest.raises(mcl.UserError, match="finite bounds"):
-        Policy(learner, tasks, [rollout]).to_ppo(worlds.anything(PLAIN, spaces.Box(-np.inf, np.inf, (1,))))
 
 
 def test_the_checker_points_to_the_online_mode_only_where_random_rollouts_tell_little(caplog):

@@ -8,8 +8,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import mcl
-
 
 @pytest.fixture(autouse=True)
 def examples(own_folder):
@@ -67,7 +65,19 @@ def test_metaworld_reach(monkeypatch):
     code = Path("metaworld_reach.py").read_text().replace("horizon=50", "horizon=2").replace("horizon=15", "horizon=2")
     Path("short.py").write_text(code.replace("=16", "=4").replace("episodes=8", "episodes=2"))
     names = runpy.run_path("short.py")
-    assert names["score"].beside["last_success"].values.tolist() == [0, 0]
-    _, trials = names["tasks"].trials(names["learner"], mcl.TaskRandom(range(2), split="test"))
-    assert trials.observations.shape[-1] == 3
-    assert (trials.observations[0, 0] - trials.observations[1, 0]).abs().max() < 1e-6  # Nothing gives the goal away.
+    assert np.isfinite(names["score"].mean)
+
+    def reach(task, toward_goal):
+        """The first observation, and whether steering by the hidden goal, or standing still, ends in success."""
+        env = names["Hand"]()
+        env.set_task(task)
+        first = seen = env.reset(seed=0)[0]
+        for _ in range(15):
+            way = env.unwrapped._target_pos - env.start - seen
+            seen, _, _, _, info = env.step((10 * way * toward_goal).clip(-1, 1))
+        return first, info["success"]
+
+    one, other = names["goals"]["test"][:2]
+    (first, steered), (other_first, stood) = reach(one, True), reach(other, False)
+    assert (steered, stood) == (True, False)
+    np.testing.assert_array_equal(first, other_first)  # Nothing gives the goal away.

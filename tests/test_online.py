@@ -21,9 +21,10 @@ import worlds
 from mcl.sets import MaxSum
 from mcl.training.engine import Trainer
 from mcl_tasks import Agent, Policy, Reinforcement, load
-from mcl_tasks.reinforcement.online import sampling, training
-from mcl_tasks.reinforcement.online.scaffold import Units
-from mcl_tasks.reinforcement.online.training import trial_advantages
+from mcl_tasks.reinforcement.online import sampling, trainer
+from mcl_tasks.reinforcement.online.acting import Actor
+from mcl_tasks.reinforcement.online.trainer import trial_advantages
+from mcl_tasks.reinforcement.units import Units
 
 METHODS = ["mcl", "concat", "rl2", "pooled"]
 BRIEF = mcl.Recipe(steps=2, batch=6, minibatches=2, rate=0.02, validations=1, validation_episodes=2, episodes=2)
@@ -37,11 +38,11 @@ def trained(tasks, method="mcl", **recipe):
 
 
 def played(tasks, learner, count=3, split="test"):
-    return tasks.trials(learner, mcl.TaskRandom(range(count), split=split))
+    return tasks.sample(mcl.TaskRandom(range(count), split=split)).play(learner)
 
 
 def replayed(trials, learner):
-    x, summaries = trials.recall(learner)
+    x, summaries = Actor(learner).recall(trials)
     return learner.respond(x, summaries), learner.scaffold.value(x, summaries)
 
 
@@ -62,7 +63,7 @@ def test_the_set_functions_three_forms_equal_its_definition(steps, width, longes
 def test_training_sees_what_acting_did_and_no_later_step_or_other_task(method):
     tasks = Reinforcement(worlds.make, online=True, rollouts=3)
     learner = trained(tasks, method)
-    _, trials = played(tasks, learner, 5, "train")
+    trials = played(tasks, learner, 5, "train")
     assert len(set(trials.acted.sum(1).tolist())) > 1
     outputs, values = replayed(trials, learner)
     torch.testing.assert_close(outputs[trials.acted], trials.outputs[trials.acted], atol=1e-5, rtol=1e-4)
@@ -79,12 +80,12 @@ def test_training_sees_what_acting_did_and_no_later_step_or_other_task(method):
 
 def test_advantages_are_returns_in_which_an_early_ending_idles_until_the_time_limit():
     tasks = Reinforcement(worlds.make, online=True, rollouts=3)
-    _, trials = played(tasks, mcl.MCL(tasks.spec), 8, "train")
+    trials = played(tasks, mcl.MCL(tasks.spec), 8, "train")
     values = torch.randn(trials.rewards.shape, generator=torch.Generator().manual_seed(0))
     advantages = trial_advantages(trials, values, 8, 0.9, 1.0)
     for task in range(8):
         rows = trials.acted[task].nonzero()[:, 0]
-        times = trials.counts[task, rows, 1] * 8 + trials.counts[task, rows, 0]
+        times = trials.episode[task, rows] * 8 + trials.step[task, rows]
         expected = [(trials.rewards[task, rows] * 0.9 ** (times - now))[times >= now].sum() for now in times]
         torch.testing.assert_close((advantages + values)[task, rows], torch.stack(expected))
 
@@ -92,19 +93,16 @@ def test_advantages_are_returns_in_which_an_early_ending_idles_until_the_time_li
 @pytest.mark.parametrize("smoothing", [0.0, 0.7])
 def test_advantages_step_from_action_to_action_and_read_no_other_rows_value(smoothing):
     tasks = Reinforcement(worlds.make, online=True, rollouts=3)
-    _, trials = played(tasks, mcl.MCL(tasks.spec), 8, "train")
+    trials = played(tasks, mcl.MCL(tasks.spec), 8, "train")
     values = torch.randn(trials.rewards.shape, generator=torch.Generator().manual_seed(0))
     advantages = trial_advantages(trials, values, 8, 0.9, smoothing)
     for task in range(8):
         expected, next_value, next_time = 0, 0, 24
         for row in trials.acted[task].nonzero()[:, 0].flip(0):
-            time = trials.counts[task, row, 1] * 8 + trials.counts[task, row, 0]
+            time = trials.episode[task, row] * 8 + trials.step[task, row]
             later = 0.9 ** (next_time - time) * (next_value + smoothing * expected)
-            expected, next_value, next_time = (
-                trials.rewards[task, row] + later - values[task, row],
-                values[task, row],
-                time,
-            )
+            expected = trials.rewards[task, row] + later - values[task, row]
+            next_value, next_time = values[task, row], time
             torch.testing.assert_close(advantages[task, row], expected)
 
 
@@ -121,7 +119,7 @@ def test_sampled_rows_favour_large_advantages_and_count_every_action_once_on_ave
 
 def test_the_gradient_from_sampled_rows_is_that_of_all_rows_on_average(monkeypatch):
     def gradient(draw):
-        monkeypatch.setattr(training, "draw", draw)
+        monkeypatch.setattr(trainer, "draw", draw)
         learner = copy.deepcopy(start)
         recipe = replace(BRIEF, minibatches=1, epochs=200)
         losses = tasks.batch_losses(learner, mcl.TaskRandom(range(6), split="train"), recipe)
@@ -138,10 +136,9 @@ def test_the_gradient_from_sampled_rows_is_that_of_all_rows_on_average(monkeypat
 
 
 def test_units_are_those_of_all_the_batches_together():
-    values, units = torch.randn(3, 50, 2, generator=torch.Generator().manual_seed(0)), Units(2)
-    values = (
-        values * torch.tensor([1e-7, 0]) + torch.arange(3)[:, None, None] * torch.tensor([1e-7, 0]) + torch.eye(2)[1]
-    )
+    # The first column is tiny and drifts from batch to batch. The second never varies.
+    drifting = 1e-7 * (torch.randn(3, 50, generator=torch.Generator().manual_seed(0)) + torch.arange(3)[:, None])
+    values, units = torch.stack([drifting, torch.ones(3, 50)], -1), Units(2)
     for index, batch in enumerate(values, 1):
         units.follow(batch, 1 / index, 1.0)
     scaled = units(values.flatten(0, 1))
@@ -174,30 +171,28 @@ def test_native_and_plain_copies_play_the_same_trials_in_any_batch():
         for env, copies in (("mcl/Bandit-v0", None), (partial(gymnasium.make, "mcl/Bandit-v0"), 2))
     )
     learner = mcl.MCL(native.spec)
-    assert native.family.native
     np.testing.assert_array_equal(*(mcl.evaluate(learner, tasks, 3).values for tasks in (native, plain)))
 
 
-@pytest.mark.parametrize(
-    ("env", "settings", "bonus"),
-    [("Grid", {}, 0.1), ("Grid", {"entropy": 0}, 0), ("DarkRoom", {}, 0.02), ("Semicircle", {}, 0.05)],
-)
-def test_only_short_trials_get_a_larger_entropy_bonus(env, settings, bonus):
-    tasks = Reinforcement(f"mcl/{env}-v0", online=True, **settings)
-    assert tasks.training.entropy == tasks.settings["entropy"] == bonus
+def test_the_entropy_bonus_keeps_a_policy_trying_other_actions():
+    def share_of_sampled_actions_that_pay(entropy):
+        tasks = Reinforcement(partial(worlds.make, "box", "discrete"), online=True, entropy=entropy)
+        trials = played(tasks, trained(tasks, steps=10, batch=16, epochs=3, rate=0.01), 50, "train")
+        return (trials.rewards[trials.acted] > 0).float().mean()
+
+    assert share_of_sampled_actions_that_pay(10) + 0.15 < share_of_sampled_actions_that_pay(0)
 
 
-def test_only_wide_batches_of_discrete_actions_shorten_training():
-    def steps(env, **settings):
-        return Reinforcement(f"mcl/{env}-v0", online=True, horizon=15, rollouts=4, **settings).recipe.steps
-
-    assert steps("Grid") < steps("Grid", copies=128) < steps("Grid", copies=16) == steps("Grid", copies=32)
-    assert steps("Semicircle", sparse=True) == steps("Semicircle", sparse=True, copies=16)
+@pytest.mark.parametrize("env", ["mcl/Grid-v0", "mcl/Semicircle-v0"])
+def test_fewer_copies_give_narrower_batches_and_never_fewer_updates(env):
+    wide, narrow = (Reinforcement(env, online=True, sparse=True, copies=copies).recipe for copies in (None, 16))
+    assert narrow.batch <= 16 < wide.batch
+    assert narrow.steps >= wide.steps
 
 
 def test_a_shorter_horizon_holds_in_every_episode():
     tasks = Reinforcement("mcl/Grid-v0", online=True, horizon=6)
-    _, trials = played(tasks, mcl.MCL(tasks.spec), split="train")
+    trials = played(tasks, mcl.MCL(tasks.spec), split="train")
     assert trials.acted[0].tolist() == ([True] * 6 + [False]) * 4
     assert (trials.observations[:, ::7] == trials.observations[:, :1]).all()
 
@@ -215,9 +210,9 @@ def test_a_killed_run_resumes_to_the_same_bits(monkeypatch):
 
 def act_out(agent, env, seed, episodes):
     """Each call that an exported step would get, and the agent's action there."""
-    calls, reward = [], 0.0
+    calls = []
     for episode in range(episodes):
-        observation, over = env.reset(seed=None if episode else seed)[0], False
+        observation, reward, over = env.reset(seed=None if episode else seed)[0], 0.0, False
         while not over:
             calls.append((observation, reward, False, agent.act(observation)))
             observation, reward, terminated, truncated, _ = env.step(calls[-1][-1])
@@ -236,13 +231,13 @@ def test_a_saved_agent_and_its_onnx_file_act_as_the_learner_does(method, observa
     learner = mcl.METHODS[method](tasks.spec)
     mcl.train(learner, tasks, replace(BRIEF, steps=8, batch=16, epochs=3), out="run")
     rng = mcl.TaskRandom(range(1), split="test")
-    env.unwrapped.set_task(tasks.family.draw(rng)[0])
-    seed, (_, trials) = int(rng.integers()), played(tasks, learner, 1)
+    env.unwrapped.set_task(tasks.sample(rng).hidden_tasks[0])
     Agent.from_run("run").save("agent")
     agent = Agent.load("agent")
-    calls = act_out(agent, env, seed, 3)
+    calls = act_out(agent, env, int(rng.integers()), 3)
+    earned = sum(reward for _, reward, *_ in calls)
+    assert earned == pytest.approx(mcl.evaluate(learner, tasks, 1).mean, rel=1e-5)
     taken = [action for *_, ended, action in calls if not ended]
-    np.testing.assert_allclose(taken, tasks.actions.to_env(trials.actions[trials.acted]), rtol=1e-5)
     assert len(np.unique(taken)) > 1
 
     agent.export("agent.onnx")

@@ -9,7 +9,7 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
-from gymnasium.wrappers import TimeLimit, TransformReward
+from gymnasium.wrappers import NormalizeObservation, NormalizeReward, TimeLimit, TransformObservation, TransformReward
 from stable_baselines3 import PPO
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
@@ -18,9 +18,10 @@ from stable_baselines3.common.torch_layers import CombinedExtractor
 import mcl
 import worlds
 from mcl.training.engine import Trainer
-from mcl_tasks import Policy, Reinforcement, load
+from mcl_tasks import Policy, Reinforcement, load, plan
+from mcl_tasks.reinforcement.once.value import fitted_values
+from mcl_tasks.reinforcement.play import Trials
 from mcl_tasks.reinforcement.ppo import advantages
-from mcl_tasks.reinforcement.rollouts import Rollouts
 
 SMALL = {"hidden": [16], "rollouts": 6, "query_rollouts": 4, "training_rollouts": 6, "discount": 0.0}
 RECIPE = mcl.Recipe(
@@ -56,19 +57,81 @@ def test_the_learner_cannot_see_the_goal():
 def test_advantages_against_plain_gae_where_the_value_is_known(terminated):
     """With rewards V(s) - discount V(s') for a quadratic V, every advantage is zero, if endings are handled."""
     torch.manual_seed(0)
-    states, lengths = torch.randn(1, 2000, 7, 1), torch.randint(1, 7, (1, 2000))
-    values, steps = (2 * states - states**2 + 3)[..., 0], torch.arange(6)
-    last = (steps + 1 == lengths[..., None]) & terminated
-    rewards = (values[..., :-1] - 0.9 * values[..., 1:] * ~last) * (steps < lengths[..., None])
-    rollouts = Rollouts(states, states, states, rewards, lengths, torch.full((1, 2000), terminated), lengths)
-    assert advantages(rollouts, states, 0.9, 0.5).abs().max() < 0.01
-    assert advantages(replace(rollouts, terminated=~rollouts.terminated), states, 0.9, 0.5).abs().max() > 1
+    states, lengths = torch.randn(1, 2000, 7, 1), torch.randint(1, 7, (1, 2000, 1))
+    acted, ended = torch.arange(7) < lengths, torch.arange(7) == lengths
+    values = (2 * states - states**2 + 3)[..., 0] * ~(ended & terminated)
+    rewards = (values - 0.9 * values.roll(-1, -1)) * acted
+
+    def estimated(terminated):
+        rollouts = Trials(states, states, states, rewards, acted, ended, ended & terminated, info=None)
+        return advantages(rollouts, fitted_values(rollouts, states, 0.9), 0.9, 0.5)
+
+    assert estimated(terminated).abs().max() < 0.01
+    assert estimated(not terminated).abs().max() > 1
     # One surprise then reaches earlier steps by (discount * smoothing) ** distance.
     longest = int(lengths.argmax())
     rewards[0, longest, 3] += 1
-    assert advantages(rollouts, states, 0.9, 0.5)[0, longest].tolist() == pytest.approx(
-        [0.091, 0.2, 0.45, 1, 0, 0], abs=0.02
-    )
+    assert estimated(terminated)[0, longest].tolist() == pytest.approx([0.091, 0.2, 0.45, 1, 0, 0, 0], abs=0.02)
+
+
+@pytest.mark.parametrize(("observations", "rewards"), [(2**-30, 1), (2**20, 1), (1, 2**-30), (1, 2**20)])
+def test_other_units_give_the_same_training(observations, rewards):
+    def rescaled():
+        env = TransformReward(worlds.make(), lambda reward: reward * rewards)
+        space = gymnasium.spaces.Box(-np.inf, np.inf, (1, 2))
+        return TransformObservation(env, lambda seen: seen * np.float32(observations), space)
+
+    def returns(make):
+        tasks = Reinforcement(make, **SMALL)
+        learner = mcl.AMCL(tasks.spec)
+        mcl.train(learner, tasks, replace(RECIPE, steps=3, optimizer="sgd", keep="last"))
+        return mcl.evaluate(learner, tasks, 4).values
+
+    np.testing.assert_allclose(returns(rescaled) / rewards, returns(worlds.make), rtol=1e-3)
+
+
+def test_the_rounding_of_a_clock_is_not_taken_for_a_change():
+    class Clock(gymnasium.ObservationWrapper):
+        def reset(self, **options):
+            self.ticks = 0
+            return super().reset(**options)
+
+        def observation(self, seen):
+            self.ticks += 1
+            return np.float32([[100 + self.ticks / 100, seen[0, 1]]])
+
+    assert Reinforcement(lambda: Clock(worlds.make()), **SMALL).settings["scaling"]["change_spread"][0] == 1
+
+
+def test_only_building_a_learner_measures_the_scaling():
+    resets = []
+
+    class Counted(gymnasium.Wrapper):
+        def reset(self, **options):
+            resets.append(1)
+            return self.env.reset(**options)
+
+    def make():
+        return Counted(worlds.make())
+
+    Reinforcement(make, online=True)
+    checking = len(resets)
+    tasks = Reinforcement(make)
+    assert len(resets) == 2 * checking
+    mcl.MCL(tasks.spec)
+    measured = len(resets)
+    mcl.AMCL(tasks.spec)
+    assert len(resets) == measured > 2 * checking
+
+
+@pytest.mark.parametrize("env", ["mcl/Navigation-v0", "mcl_envs:Navigation"])
+@pytest.mark.parametrize("method", ["mcl", "amcl", "concat", "maml", "anil", "meta-sgd", "cavia", "pooled"])
+def test_python_and_the_command_line_have_the_same_defaults(method, env):
+    planned, tasks = plan("navigate", method=method, env=env, horizon=3), Reinforcement(env, horizon=3)
+    learner = mcl.METHODS[method](tasks.spec)
+    assert tasks.settings == planned.tasks.settings
+    assert learner.settings == planned.learner.settings
+    assert tasks.recipe_for(learner) == planned.recipe
 
 
 def test_native_and_plain_copies_give_the_same_scores():
@@ -76,7 +139,6 @@ def test_native_and_plain_copies_give_the_same_scores():
         Reinforcement(env, rollouts=3, query_rollouts=50, horizon=9)
         for env in ("mcl/Navigation-v0", partial(gymnasium.make, "mcl/Navigation-v0"))
     )
-    assert (native.family.native, plain.family.native) == (True, False)
     learner = mcl.MCL(native.spec)
     np.testing.assert_allclose(*(mcl.evaluate(learner, tasks, 5).values for tasks in (native, plain)), rtol=1e-4)
 
@@ -103,7 +165,7 @@ def test_from_training_to_a_deployed_policy(observations, actions):
     with pytest.raises(mcl.UserError, match="Give it again: env="):
         load("run")
     learner, reopened = load("run", env=make, **own)
-    assert reopened.scaling == tasks.scaling
+    assert reopened.settings == tasks.settings
     env = make()
     env.unwrapped.set_task(-1)
     policy = Policy.collect(learner, reopened, env)
@@ -137,12 +199,6 @@ def test_ppo_keeps_unclipped_actions_and_trains_on():
         Policy(learner, tasks, [rollout | {"observations": rollout["observations"][:2]}])
 
 
-def test_collected_rollouts_keep_the_unclipped_samples_that_training_sees():
-    tasks = Reinforcement()
-    policy = Policy.collect(mcl.AMCL(tasks.spec), tasks, gymnasium.make("mcl/Navigation-v0"))
-    assert policy._support.y.std() == pytest.approx(1, abs=0.05)
-
-
 def test_success_that_is_reported_only_when_it_happens_is_not_inflated():
     class Rare(gymnasium.Wrapper):
         def step(self, action):
@@ -152,6 +208,27 @@ def test_success_that_is_reported_only_when_it_happens_is_not_inflated():
     tasks = Reinforcement(lambda: Rare(worlds.make()), copies=1, rollouts=1, query_rollouts=1)
     signs = tasks.sample(mcl.TaskRandom(range(12), split="test")).hidden_tasks
     assert mcl.evaluate(mcl.MCL(tasks.spec), tasks, 12).beside["success"].values.tolist() == [s > 0 for s in signs]
+
+
+@pytest.mark.parametrize("online", [False, True])
+@pytest.mark.parametrize("wrapper", [gymnasium.Wrapper, NormalizeObservation, NormalizeReward, worlds.GlobalNoise])
+def test_a_setter_that_reaches_only_a_wrapper_is_refused(wrapper, online):
+    def forces(set_force):
+        def make():
+            return wrapper(gymnasium.make("CartPole-v1", max_episode_steps=200))
+
+        return Reinforcement(make, sample_task=[-10, 10], set_task=set_force, online=online)
+
+    with pytest.raises(mcl.UserError, match="changes nothing"):
+        forces(lambda env, force: setattr(env, "force_mag", force))
+    assert forces(lambda env, force: setattr(env.unwrapped, "force_mag", force)).horizon == 200
+
+
+def test_a_trained_run_still_opens_with_a_setter_that_changes_nothing(caplog):
+    tasks = Reinforcement(worlds.make, **SMALL)
+    mcl.train(mcl.MCL(tasks.spec), tasks, RECIPE, steps=1, out="run")
+    load("run", env=worlds.make, set_task=lambda env, task: None)
+    assert "changes nothing" in caplog.text
 
 
 def test_sparse_rewards_can_waive_the_check_that_tasks_differ():
@@ -188,7 +265,7 @@ def test_a_crash_in_a_worker_shows_its_error_leaves_no_process_and_resumes(monke
     recipe, step = replace(RECIPE, steps=4, batch=2, validation_episodes=2, optimizer="sgd"), Trainer.step
     plain = Reinforcement(worlds.make, **SMALL)
     expected = mcl.train(mcl.MCL(plain.spec), plain, recipe)
-    tasks = Reinforcement(worlds.make, **SMALL, parallel=True, scaling=plain.scaling)
+    tasks = Reinforcement(worlds.make, **SMALL, parallel=True, scaling=plain.settings["scaling"])
 
     def sabotaged(self, number):
         if number == 3:

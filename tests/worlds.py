@@ -1,6 +1,7 @@
 """Small environments with a hidden sign, for every kind of space."""
 
 import os
+import random
 from copy import deepcopy
 
 import gymnasium
@@ -47,6 +48,13 @@ class Push(gymnasium.Env):
 def make(observations="box", actions="box"):
     print("a chatty environment")
     return gymnasium.wrappers.TimeLimit(Push(observations, actions), 8)
+
+
+class GlobalNoise(gymnasium.RewardWrapper):
+    """Noise that `reset(seed=...)` does not decide."""
+
+    def reward(self, reward):
+        return reward + random.random()
 
 
 class Anything(gymnasium.Env):

@@ -9,13 +9,15 @@ from typing import Any, Literal
 
 import gymnasium
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Box, flatdim
 from numpy.typing import NDArray
 
-from mcl_envs.spaces import ContractError, as_array, rows
+from mcl_envs.spaces import ContractError, as_array, read_alike, rows
 
 Env = gymnasium.Env[Any, Any]
 Setter = Callable[[Any, Any], object] | Literal["options"]
+RESET = ("observation", "info")
 STEP = ("observation", "reward", "terminated", "truncated", "info")
 
 
@@ -25,6 +27,20 @@ def make(factory: Callable[..., Any], *task: Any) -> Any:
     if any(base.__module__ == "gym.core" for base in type(env).__mro__):
         return importlib.import_module("shimmy").GymV21CompatibilityV0(env=env)
     return env
+
+
+@dataclass(frozen=True)
+class Registered:
+    """The factory for an ID. A worker process has a registry of its own, so it is sent the spec itself."""
+
+    spec: EnvSpec
+    module: str
+    """Any module that the user named with the ID. It may register further IDs that the environment makes."""
+
+    def __call__(self) -> Env:
+        if self.module:
+            importlib.import_module(self.module)
+        return gymnasium.make(self.spec, disable_env_checker=True)
 
 
 def takes_task(factory: Callable[..., Any]) -> bool:
@@ -39,6 +55,15 @@ def takes_task(factory: Callable[..., Any]) -> bool:
 def method_of(env: Env, name: str) -> Any:
     """A method or attribute of the environment or of any wrapper around it, or None."""
     return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
+
+
+def time_limit(env: Env) -> int | None:
+    """The shortest of the time limits around an environment, if it has any."""
+    layers = [env]
+    while isinstance(layers[-1], gymnasium.Wrapper):
+        layers.append(layers[-1].env)
+    limits = [getattr(layer, "_max_episode_steps", None) for layer in layers]
+    return min((int(limit) for limit in limits if limit), default=None)
 
 
 def number(name: str, value: Any) -> float:
@@ -109,9 +134,10 @@ class Copy(gymnasium.Env[Any, Any]):
         if not (self.assignment and self._episodes_left):
             self._steps_left = 0
             return self._blank, {}
-        self._episodes_left, self._steps_left = self._episodes_left - 1, self.assignment.horizon
+        self._episodes_left -= 1
+        self._steps_left = self.assignment.horizon
         given = {"options": dict(self._options)} if self.set_task == "options" else {}
-        return self._flat(results(self.env.reset, ("observation", "info"), seed=seed, **given)[0]), {}
+        return self._flat(results(self.env.reset, RESET, seed=seed, **given)[0]), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if not self._steps_left:
@@ -138,7 +164,7 @@ class Copy(gymnasium.Env[Any, Any]):
         if self.remade:
             self.env.close()
             self.env = make(self.factory, task)
-            if (flatdim(self.env.observation_space), self.env.action_space) != (len(self._blank), self.action_space):
+            if not read_alike(self.env.observation_space, self.space) or self.env.action_space != self.action_space:
                 raise ContractError(f"the spaces of task {task!r:.80} are not those of the other tasks")
         elif self.set_task == "options":
             self._options = dict(task) if isinstance(task, Mapping) else {"task": task}

@@ -1,6 +1,6 @@
 """Observations of any supported space as rows of numbers, in the order of Gymnasium's `flatten`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from math import prod
 from typing import Any
 
@@ -9,6 +9,8 @@ from gymnasium import Space, spaces
 from numpy.typing import NDArray
 
 LEAVES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+CODED = (spaces.Discrete, spaces.MultiDiscrete)
+"""The spaces whose values flatten to one-hot codes."""
 
 
 class ContractError(ValueError):
@@ -33,7 +35,7 @@ def choices(space: Space[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
     """For each entry of a discrete value, how many numbers it may be and the first of them."""
     if isinstance(space, spaces.MultiBinary):
         return np.full(prod(space.shape), 2), np.zeros(prod(space.shape), int)
-    assert isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
+    assert isinstance(space, CODED)
     counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
     return np.ravel(counts).astype(int), np.ravel(space.start).astype(int)
 
@@ -49,9 +51,47 @@ def one_hot(space: Space[Any], values: NDArray[Any]) -> NDArray[np.float32]:
     return codes
 
 
+def same_axes(one: Sequence[int], other: Sequence[int]) -> bool:
+    """Whether arrays of two shapes list the same entries in the same order: one may be flat, or have axes of size 1."""
+    if prod(one) != prod(other):
+        return False
+    ours, theirs = ([size for size in shape if size != 1] for shape in (one, other))
+    return ours == theirs or len(ours) == 1 or len(theirs) == 1
+
+
+def read_alike(one: Space[Any], other: Space[Any]) -> bool:
+    """Whether each flattened number means the same. Bounds may differ, and parts may be renamed but not swapped."""
+    ours, theirs = parts(one), parts(other)
+    if any(key != their_key and key in theirs for key, their_key in zip(ours, theirs, strict=False)):
+        return False
+    if ours and len(ours) == len(theirs):
+        return all(map(read_alike, ours.values(), theirs.values()))
+    our_leaves, their_leaves = list(leaves(one)), list(leaves(other))
+    return len(our_leaves) == len(their_leaves) and all(map(_same_columns, our_leaves, their_leaves))
+
+
+def _same_columns(one: Space[Any], other: Space[Any]) -> bool:
+    if isinstance(one, CODED) and isinstance(other, CODED):
+        same_choices = all(map(np.array_equal, choices(one), choices(other)))
+        return same_choices and same_axes(one.shape or (), other.shape or ())
+    if isinstance(one, CODED) or isinstance(other, CODED):
+        return spaces.flatdim(one) == spaces.flatdim(other)
+    return same_axes(one.shape or (), other.shape or ())
+
+
 def as_array(values: Any) -> NDArray[Any]:
     """A tensor may be on any device, of any type, and part of a graph."""
     return np.asarray(values.detach().cpu().double() if hasattr(values, "detach") else values)
+
+
+def _check_shape(given: tuple[int, ...], declared: tuple[int, ...], count: int) -> None:
+    if count > 1:
+        if given[:1] != (count,):
+            raise ContractError(f"{count} observations have shape {given}, and not {(count, *declared)}")
+        given = given[1:]
+    if given != declared and not same_axes(given, declared):
+        swapped = ", with the axes in another order" if sorted(given) == sorted(declared) else ""
+        raise ContractError(f"an observation has shape {given}, but its space has shape {declared}{swapped}")
 
 
 def rows(space: Space[Any], values: Any, count: int = 1) -> NDArray[np.float32]:
@@ -62,13 +102,11 @@ def rows(space: Space[Any], values: Any, count: int = 1) -> NDArray[np.float32]:
         except (LookupError, TypeError):
             raise ContractError(f"an observation lacks one of the parts {list(parts(space))} of its space") from None
         return np.concatenate([rows(part, value, count) for part, value in pairs], 1)
-    coded = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
+    coded = isinstance(space, CODED)
     try:
         numbers: NDArray[Any] = as_array(values).astype(np.float64 if coded else np.float32)
     except (TypeError, ValueError):
         raise ContractError(f"the observation {values!r:.80} is not an array of numbers") from None
-    if numbers.size != count * prod(space.shape or ()):
-        shape = numbers.shape[count > 1 :]
-        raise ContractError(f"an observation has shape {shape}, but its space has shape {space.shape}")
+    _check_shape(numbers.shape, space.shape or (), count)
     numbers = numbers.reshape(count, -1)
     return one_hot(space, numbers) if coded else numbers

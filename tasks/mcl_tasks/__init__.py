@@ -10,7 +10,7 @@ from mcl_tasks.experiments.experiment import load, plan
 from mcl_tasks.regression.regressor import Regressor
 from mcl_tasks.regression.sinusoid import Sinusoid
 from mcl_tasks.regression.table import Table
-from mcl_tasks.reinforcement.online.agent import Agent
+from mcl_tasks.reinforcement.agent import Agent
 from mcl_tasks.reinforcement.policy import Policy
 from mcl_tasks.reinforcement.tasks import Reinforcement
 

@@ -8,13 +8,18 @@ from mcl.storage.models import ModelFile
 from mcl.storage.runs import Run
 from mcl_tasks.classification.classifier.model import Classifier
 from mcl_tasks.regression.regressor import Regressor
-from mcl_tasks.reinforcement.online.agent import Agent
+from mcl_tasks.reinforcement.agent import Agent
 from mcl_tasks.reinforcement.policy import Policy
 
 AnyModel = Classifier | Regressor | Agent | Policy
 
 BY_KIND: dict[str, Any] = {"classifier": Classifier, "regressor": Regressor, "agent": Agent, "policy": Policy}
-BY_TASKS: dict[str, Any] = {"images": Classifier, "pretraining": Classifier, "table": Regressor, "reinforcement": Agent}
+BY_TASKS: dict[str, Any] = {
+    "images": Classifier,
+    "pretraining": Classifier,
+    "table": Regressor,
+    "reinforcement": Policy,
+}
 
 
 def open_model(path: str | Path, *, device: str = "auto", learner: Any = None, **code: Any) -> AnyModel:
@@ -24,9 +29,12 @@ def open_model(path: str | Path, *, device: str = "auto", learner: Any = None, *
     """
     path = Path(path)
     if is_run := Run(path).metrics_file.exists():
-        tasks = Run(path).config["tasks"]["name"]
-        if not (cls := BY_TASKS.get(tasks)):
-            raise UserError(f"{path} is a run on {tasks}. Give one on images, on a table or on online trials.")
+        tasks = Run(path).config["tasks"]
+        cls = BY_TASKS.get(tasks["name"])
+        if not cls:
+            raise UserError(f"{path} is a run on {tasks['name']}. Give one on images, on a table or in an environment.")
+        if cls is Policy and tasks.get("online"):
+            cls = Agent
     elif not (cls := BY_KIND.get(kind := ModelFile.read(path).kind)):
         raise UserError(f"{path} holds a {kind}, which this release does not know. Upgrade mcl-toolkit.")
     if cls is Classifier:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import Space, spaces
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from mcl import UserError
@@ -41,13 +42,21 @@ def flattened(space: Space[Any], observations: Any, count: int = 1) -> Tensor:
     return flat
 
 
+def batch_size(space: Space[Any], observations: Any) -> int | None:
+    """How many observations a user has passed as a batch, or None if it is a single one."""
+    for key, part in parts(space).items():
+        try:
+            return batch_size(part, observations[key])
+        except (LookupError, TypeError):
+            return None  # Flattening it names the fault.
+    return len(observations) if np.ndim(observations) > len(space.shape or ()) else None
+
+
 def as_json(space: Space[Any]) -> dict[str, Any]:
-    """Bounds are text, since JSON has no infinity, and a bound that all entries share is given once."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
         about: dict[str, Any] = {"parts": [[key, as_json(part)] for key, part in parts(space).items()]}
     elif isinstance(space, spaces.Box):
-        bounds = (each.flat[:1] if np.unique(each).size == 1 else each.ravel() for each in (space.low, space.high))
-        about = {"shape": list(space.shape), "bounds": [[repr(float(value)) for value in each] for each in bounds]}
+        about = {"shape": list(space.shape), "bounds": [_bound_as_text(space.low), _bound_as_text(space.high)]}
     elif isinstance(space, spaces.MultiBinary):
         about = {"n": np.asarray(space.n).tolist()}
     else:
@@ -56,6 +65,12 @@ def as_json(space: Space[Any]) -> dict[str, Any]:
         about["start"] = space.start.tolist()
     kind = next(cls for cls in (spaces.Dict, spaces.Tuple, *LEAVES) if isinstance(space, cls))
     return {"type": kind.__name__, "dtype": space.dtype and np.dtype(space.dtype).name, **about}
+
+
+def _bound_as_text(bound: NDArray[Any]) -> list[str]:
+    """Text, since JSON has no infinity. A bound that all entries share is given once."""
+    values = bound.flat[:1] if np.unique(bound).size == 1 else bound.ravel()
+    return [repr(float(value)) for value in values]
 
 
 def from_json(about: dict[str, Any]) -> Space[Any]:

@@ -28,7 +28,8 @@ class Gaussian:
         bounded = (space.low > -huge) & (space.high < huge) & (space.low < space.high)
         low, high = np.where(bounded, space.low, -1), np.where(bounded, space.high, 1)
         self.centre, self.radius = (high + low) / 2, (high - low) / 2
-        self.off_centre = bool((~bounded & (space.low < space.high) & ((space.low > 0) | (space.high < 0))).any())
+        rules_out_zero = (space.low > 0) | (space.high < 0)
+        self.off_centre = bool((~bounded & (space.low < space.high) & rules_out_zero).any())
 
     def split(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         return outputs[..., : self.size], outputs[..., self.size :].clamp(-5, 2)
@@ -47,15 +48,16 @@ class Gaussian:
 
     def log_probability(self, outputs: Tensor, actions: Tensor) -> Tensor:
         mean, log_std = self.split(outputs)
-        return -(((actions - mean) / log_std.exp()).square() / 2 + log_std + log(2 * pi) / 2).sum(-1)
+        standardised = (actions - mean) / log_std.exp()
+        return -(standardised.square() / 2 + log_std + log(2 * pi) / 2).sum(-1)
 
     def entropy(self, outputs: Tensor) -> Tensor:
         """Per dimension, and but for a constant. A spread past the bounds explores no more, so it counts no more."""
         return self.split(outputs)[1].clamp(max=0).mean(-1)
 
-    def to_env(self, actions: Tensor, *, clip: bool = True) -> NDArray[Any]:
+    def to_env(self, actions: Tensor) -> NDArray[Any]:
         values = actions.numpy().reshape(-1, *self.space.shape) * self.radius + self.centre
-        return np.asarray(values.clip(self.space.low, self.space.high) if clip else values, self.space.dtype)
+        return np.asarray(values.clip(self.space.low, self.space.high), self.space.dtype)
 
     def to_env_tensor(self, actions: Tensor) -> Tensor:
         """`to_env` in torch's operations, for export."""
@@ -97,7 +99,7 @@ class Categorical:
         logs = self._normalised(outputs)
         return -(logs.exp() * logs).sum(-1) / len(self.counts) + self.BARRIER * logs.mean(-1)
 
-    def to_env(self, actions: Tensor, *, clip: bool = True) -> NDArray[Any]:
+    def to_env(self, actions: Tensor) -> NDArray[Any]:
         return np.asarray(self.to_env_tensor(actions).numpy(), self.space.dtype)
 
     def to_env_tensor(self, actions: Tensor) -> Tensor:

@@ -1,7 +1,8 @@
 """Says what is wrong with an environment before any training."""
 
 import logging
-from contextlib import closing
+from collections.abc import Callable
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, field
 from hashlib import sha256
 from itertools import combinations
@@ -11,7 +12,7 @@ import numpy as np
 
 from mcl import TaskRandom, UserError
 from mcl.errors import listed
-from mcl_envs.copies import Assignment, Copy, method_of
+from mcl_envs.copies import Assignment, Copy, method_of, time_limit
 from mcl_tasks.inputs.spaces import blaming, check_observations
 from mcl_tasks.reinforcement.actions import Gaussian, actions_of
 from mcl_tasks.reinforcement.family import Family, identity_of
@@ -26,6 +27,10 @@ PATIENCE = 20_000
 FINGERPRINT_STEPS = 200
 """Enough that an environment with noise of its own hardly ever repeats by chance."""
 TRY_ONLINE = "The online mode (--online, or online=True) learns how to explore."
+CHECK_SETTER = "Check that the tasks differ, and that the setter reaches env.unwrapped and survives reset()."
+
+Copies = Callable[[], AbstractContextManager[Copy]]
+"""Gives the copy in which to try one task."""
 
 
 @dataclass
@@ -39,10 +44,13 @@ class Trace:
     rewards: list[float] = field(compare=False)
 
 
-def check(family: Family, horizon: int | None, *, sparse: bool, online: bool) -> int:
-    """Try a few tasks with the same random actions, and return the time limit."""
-    env = family.env
-    if isinstance(actions := actions_of(env.action_space), Gaussian) and actions.off_centre:
+def check(family: Family, horizon: int | None, *, sparse: bool, online: bool, trained: bool) -> int:
+    """Try a few tasks with the same random actions, and return the time limit.
+
+    A run that is `trained` already must still open, so there a task that changes nothing only draws a remark.
+    """
+    env, actions = family.env, family.actions
+    if isinstance(actions, Gaussian) and actions.off_centre:
         logger.warning("Actions with one bound start near 0, which %s rules out. Give both bounds.", env.action_space)
     check_observations(env.observation_space)
     tasks = family.draw(TaskRandom(range(TRIAL_TASKS), split="train"))
@@ -52,24 +60,52 @@ def check(family: Family, horizon: int | None, *, sparse: bool, online: bool) ->
             'a function, or "options" for reset(options=task).'
         )
     with closing(family.copy()) as copy, blaming():
-        horizon = int(horizon or method_of(env, "_max_episode_steps") or _time_limit(copy, tasks))
-        _compare(copy, tasks, horizon, sparse=sparse, online=online)
+        horizon = horizon or _horizon(copy, tasks)
+        # A copy that remembers its past, as a normalising wrapper does, would make any two tasks seem to differ.
+        repeats = _replay(copy, tasks[0], horizon, 0) == _replay(copy, tasks[0], horizon, 0)
+        copies: Copies = (lambda: nullcontext(copy)) if repeats else family.copy
+        fault = _compare(copies, tasks, horizon, sparse=sparse, online=online)
+    if fault and not trained:
+        raise UserError(fault)
+    if fault:
+        logger.warning(fault)
     return horizon
 
 
 def fingerprint(family: Family, tasks: list[Any], horizon: int) -> str | None:
     """A digest of what random actions earn in these tasks, or None if three plays are not all the same."""
+    repeats = 1 + FINGERPRINT_STEPS // horizon // len(tasks)
 
     def played(_: np.random.Generator) -> list[Trace]:
         with closing(family.copy()) as copy, blaming():
-            return [_play(copy, task, horizon, 0) for task in tasks * (1 + FINGERPRINT_STEPS // horizon // len(tasks))]
+            return [_play(copy, task, horizon, 0) for task in tasks * repeats]
 
     first, second, third = (TaskRandom(range(1), split="test").each(played)[0] for _ in range(3))
     earned = repr([f"{sum(trace.rewards):.4g}" for trace in first])
     return sha256(earned.encode()).hexdigest()[:12] if first == second == third else None
 
 
-def _time_limit(copy: Copy, tasks: list[Any]) -> int:
+def _horizon(copy: Copy, tasks: list[Any]) -> int:
+    """The shortest time limit: that of any wrapper, or the environment's own."""
+    limit = time_limit(copy.env)
+    if limit is None:
+        return _own_limit(copy, tasks)
+    lengths = set()
+    for seed, task in enumerate(tasks):
+        trace = _play(copy, task, limit, seed)
+        lengths.add(trace.length)
+        if trace.terminated or trace.length == limit or len(lengths) > 1:
+            return limit
+    logger.warning(
+        "Every episode was truncated after %d steps, so that is the horizon, and not the time limit of %d. "
+        "If better play can last longer, set 'horizon'.",
+        trace.length,
+        limit,
+    )
+    return trace.length
+
+
+def _own_limit(copy: Copy, tasks: list[Any]) -> int:
     """The step at which the environment truncates by itself, if that is always the same and no episode outlasts it."""
     traces = []
     for seed, task in enumerate(tasks):
@@ -90,39 +126,63 @@ def _time_limit(copy: Copy, tasks: list[Any]) -> int:
     return longest
 
 
-def _compare(copy: Copy, tasks: list[Any], horizon: int, *, sparse: bool, online: bool) -> None:
-    traces = [_play(copy, task, horizon, 0) for task in tasks]
+def _compare(copies: Copies, tasks: list[Any], horizon: int, *, sparse: bool, online: bool) -> str | None:
+    """Remarks on tasks that are hard to tell apart. Returns the fault, if they do not differ at all."""
+    traces = []
+    for task in tasks:
+        with copies() as copy:
+            traces.append(_replay(copy, task, horizon, 0))
     names = [identity_of(task) for task in tasks]
     pairs = [(one, other) for one, other in combinations(range(len(tasks)), 2) if names[one] != names[other]]
     if not pairs:
         logger.warning("All %d tasks drawn were the same, so there is nothing to adapt to.", len(tasks))
-        return
+        return None
     alike = sum(traces[one] == traces[other] for one, other in pairs) / len(pairs)
-    if alike == 1 and not sparse:
-        _search(copy, tasks, horizon, online=online)
-    if alike > 1 / 4 and not online:
+    shared = _search(copies, tasks, horizon) if alike == 1 and not sparse else []
+    if shared and online and _all_earn_alike(shared):
+        logger.warning(
+            "Random actions never changed the reward, so training may find nothing to learn from. "
+            "Nor did they show that the task setter changes anything. %s",
+            CHECK_SETTER,
+        )
+    elif shared:
+        return (
+            f"Setting a task changes nothing: {len(tasks)} drawn tasks gave the same observations and rewards. "
+            f"{CHECK_SETTER} If rewards are just sparse, set sparse = true. {'' if online else TRY_ONLINE}"
+        ).strip()
+    elif alike > 1 / 4 and not online:
         logger.warning(
             "Random rollouts tell these tasks apart poorly: %.0f%% of pairs of tasks gave the same one. %s",
-            *(100 * alike, TRY_ONLINE),
+            100 * alike,
+            TRY_ONLINE,
         )
+    return None
 
 
-def _search(copy: Copy, tasks: list[Any], horizon: int, *, online: bool) -> None:
-    """Look harder for any difference. Actions that are held for a while reach further than independent ones."""
-    rewards: set[float] = set()
-    for seed in range(1, 2 + min(PATIENCE // (horizon * len(tasks)), 100)):
-        traces = [_play(copy, task, horizon, seed, hold=2 ** (seed % 5)) for task in tasks]
-        if any(trace != traces[0] for trace in traces):
-            return
-        rewards.update(traces[0].rewards)
-    if online and len(rewards) == 1:
-        logger.warning("Random actions never changed the reward, so training may find nothing to learn from.")
-        return
-    raise UserError(
-        f"Setting a task changes nothing: {len(tasks)} drawn tasks gave the same observations and rewards. "
-        "Check that the tasks differ, and that the setter reaches env.unwrapped and survives reset(). "
-        f"If rewards are just sparse, set sparse = true. {'' if online else TRY_ONLINE}".strip()
-    )
+def _search(copies: Copies, tasks: list[Any], horizon: int) -> list[Trace]:
+    """Look harder for any difference. Returns the episodes that all tasks had in common, or none if one differed."""
+    seeds = range(1, 2 + min(PATIENCE // (horizon * len(tasks)), 100))
+    shared: dict[int, Trace] = {}
+    for task in tasks:
+        with copies() as copy:
+            for seed in seeds:
+                # Actions that are held for a while reach further than independent ones.
+                trace = _replay(copy, task, horizon, seed, hold=2 ** (seed % 5))
+                if shared.setdefault(seed, trace) != trace:
+                    return []
+    return list(shared.values())
+
+
+def _all_earn_alike(traces: list[Trace]) -> bool:
+    """Whether actions had no effect on what was earned, as with a goal that is never found. Lasting longer is one."""
+    rewards = {reward for trace in traces for reward in trace.rewards}
+    returns = {sum(trace.rewards) for trace in traces}
+    return len(rewards) == len(returns) == 1
+
+
+def _replay(copy: Copy, task: Any, steps: int, seed: int, hold: int = 1) -> Trace:
+    """As `_play`, with the global generators seeded too, since an environment may take its noise from those."""
+    return TaskRandom(range(1), split="train", seed=seed).each(lambda _: _play(copy, task, steps, seed, hold))[0]
 
 
 def _play(copy: Copy, task: Any, steps: int, seed: int, hold: int = 1) -> Trace:
@@ -130,7 +190,8 @@ def _play(copy: Copy, task: Any, steps: int, seed: int, hold: int = 1) -> Trace:
     observation, _ = copy.reset(seed=seed)
     check_finite("observation", observation, f"after a reset to task {task!r:.80}")
     actions, digest, rewards = actions_of(copy.action_space), sha256(observation.tobytes()), []
-    moves = actions.to_env(actions.noise(TaskRandom(range(1), split="train", seed=seed), steps // hold + 1)[0])
+    rng = TaskRandom(range(1), split="train", seed=seed)
+    moves = actions.to_env(actions.noise(rng, steps // hold + 1)[0])
     for step in range(steps):
         observation, reward, terminated, truncated, _ = copy.step(moves[step // hold])
         for name, value in (("reward", reward), ("observation", observation)):

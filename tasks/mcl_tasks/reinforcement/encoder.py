@@ -1,5 +1,6 @@
-"""The policy's encoder when the user brings a features extractor."""
+"""The policy's encoder when the user brings a features extractor. Saved PPO files name the classes here."""
 
+from copy import deepcopy
 from typing import Any
 
 import torch
@@ -12,16 +13,18 @@ from mcl_tasks.inputs.spaces import unflatten
 
 
 class OnFlat(nn.Module):
+    """A copy of an extractor, on flat observations. A learner is built on the CPU, wherever the user's module is."""
+
     def __init__(self, space: Space[Any], extractor: nn.Module) -> None:
         super().__init__()
-        self.space, self.extractor = space, extractor
+        self.space, self.extractor = space, deepcopy(extractor).cpu()
 
     def forward(self, flat: Tensor) -> Tensor:
         features: Tensor = self.extractor(unflatten(self.space, flat))
         return features.flatten(1)
 
 
-_OnFlat = OnFlat  # Saved PPO files use this name.
+_OnFlat = OnFlat  # Some of them use this name.
 
 
 class Extracted(Encoder):

@@ -1,8 +1,11 @@
 """An environment and its tasks: how to make it, draw a task, set one, and run many copies."""
 
+import inspect
 import io
+import logging
 import pickle
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -16,25 +19,32 @@ from mcl import TaskRandom, UserError
 from mcl.errors import quoted
 from mcl.random import SPLITS
 from mcl.runtime.plugins import module_named
-from mcl_envs.copies import Assignment, Copy, Env, Setter, make, method_of, takes_task
-from mcl_tasks.inputs.spaces import blaming
-from mcl_tasks.reinforcement.running import Running, Vector
+from mcl_envs.copies import Assignment, Copy, Env, Registered, Setter, make, method_of, takes_task, time_limit
+from mcl_envs.spaces import read_alike
+from mcl_tasks.reinforcement.actions import Actions, actions_of
+from mcl_tasks.reinforcement.running import Running, Vector, autoreset_mode
 
 Pool = Callable[[np.random.Generator], Any] | Sequence[Any] | np.ndarray[Any, Any]
 """A function that draws a task, or the tasks to draw from."""
+
+logger = logging.getLogger(__name__)
 
 
 def _find(source: str) -> Callable[..., Any]:
     """The factory for a registered ID, "module:ID" or "module:function"."""
     module_name, _, name = source.rpartition(":")
-    if module_name and callable(factory := getattr(module_named(module_name), name, None)):
+    factory = getattr(module_named(module_name), name, None) if module_name else None
+    if callable(factory):
         return factory  # type: ignore[no-any-return]
     if name not in gymnasium.registry:
         raise UserError(
             f"'{source}' is neither a registered environment nor a function in a module. "
             "Give an ID such as mcl/Navigation-v0, or module:function."
         )
-    return partial(gymnasium.make, name, disable_env_checker=True)
+    spec = gymnasium.spec(name)
+    if spec.entry_point is None:
+        raise UserError(f"'{name}' has only a vector form. Register an entry_point too, which makes a single copy.")
+    return Registered(spec, module_name)
 
 
 class _ByValue(pickle.Pickler):
@@ -45,8 +55,9 @@ class _ByValue(pickle.Pickler):
 
 def identity_of(task: Any) -> bytes:
     """Equal for equal tasks, whatever their type."""
+    file = io.BytesIO()
     try:
-        _ByValue(file := io.BytesIO()).dump(task)
+        _ByValue(file).dump(task)
         return file.getvalue()
     except (pickle.PicklingError, TypeError, AttributeError):
         return repr(task).encode()
@@ -71,7 +82,7 @@ class Family:
                 "Pass the tasks as sample_task=, and no set_task."
             )
         self._copies: Vector | None = None
-        self.steps_taken = 0
+        self._copies_are_native = False
 
     def __getstate__(self) -> dict[str, Any]:
         """Simulators and processes are made again when needed."""
@@ -86,6 +97,10 @@ class Family:
         if not (hasattr(env, "observation_space") and hasattr(env, "action_space")):
             raise UserError("The environment lacks an observation_space or an action_space. Set both in __init__.")
         return env
+
+    @cached_property
+    def actions(self) -> Actions:
+        return actions_of(self.env.action_space)
 
     @cached_property
     def pools(self) -> dict[str, Pool]:
@@ -130,55 +145,84 @@ class Family:
     def _first_task(self) -> Any:
         return self.draw(TaskRandom(range(1), split="train"))[0] if self.remade else None
 
-    def copy(self) -> Copy:
-        return Copy(self.factory, self.set_task, self.info_keys, self._first_task)
+    def optimal_return(self, horizon: int) -> Callable[[Any], float] | None:
+        """The environment's own function of a task, if it holds for this horizon."""
+        optimal = method_of(self.env, "optimal_return")
+        if optimal and "horizon" in inspect.signature(optimal).parameters:
+            return partial(optimal, horizon=horizon)
+        return optimal if time_limit(self.env) in (None, horizon) else None
+
+    @property
+    def copy(self) -> Callable[[], Copy]:
+        """Makes one copy, here or in another process."""
+        return partial(Copy, self.factory, self.set_task, self.info_keys, self._first_task)
 
     @cached_property
     def _native_mode(self) -> AutoresetMode | None:
-        """How the registered vector environment starts new episodes, if there is one that takes a task per copy."""
-        spec = self.env.spec
-        if not (isinstance(self.source, str) and spec and self.source.endswith(spec.id)):
+        """How the registered vector form starts new episodes, if there is one that can stand for plain copies."""
+        if not isinstance(self.factory, Registered) or self.set_task:
             return None
-        if self.set_task or not spec.vector_entry_point or not hasattr(copies := self._make_native(1), "set_tasks"):
+        env, spec = self.env, self.factory.spec
+        if not spec.vector_entry_point or spec.additional_wrappers:
             return None
-        return AutoresetMode(copies.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        with closing(self._make_native(1)) as vector:
+            if not hasattr(vector, "set_tasks"):
+                return None
+            same_observations = read_alike(vector.single_observation_space, env.observation_space)
+            if not same_observations or vector.single_action_space != env.action_space:
+                logger.warning("The vector form of %s has other spaces, so plain copies are played instead.", spec.id)
+                return None
+            return autoreset_mode(vector)
 
     @property
     def native(self) -> bool:
-        return self._native_mode not in (None, AutoresetMode.SAME_STEP)
+        """Whether the vector form can play single episodes. Resetting in the same step hides their end."""
+        return self._native_mode in (AutoresetMode.NEXT_STEP, AutoresetMode.DISABLED)
+
+    def _native_goes_on(self, horizon: int) -> bool:
+        """Whether it can play whole trials. For that it must end each episode, and spend the next step on the reset."""
+        if self._native_mode != AutoresetMode.NEXT_STEP:
+            return False
+        assert isinstance(self.factory, Registered)
+        return horizon == (self.factory.spec.max_episode_steps or time_limit(self.env))
 
     def _make_native(self, count: int) -> Vector:
-        assert self.env.spec
-        return gymnasium.make_vec(self.env.spec.id, count, vectorization_mode="vector_entry_point")
+        assert isinstance(self.factory, Registered)
+        return gymnasium.make_vec(self.factory.spec, count, vectorization_mode="vector_entry_point")
 
     def start(self, tasks: list[Any], seeds: list[int], horizon: int, episodes: int = 1) -> Running:
-        """Copies, reset with one task and seed each. Any further copies idle."""
-        # A native vector begins a next episode by itself, and only when its own rules end the last.
-        goes_on = self._native_mode == AutoresetMode.NEXT_STEP and horizon == method_of(self.env, "_max_episode_steps")
-        native = self.native and (episodes == 1 or goes_on)
-        copies, count = self._vector(len(tasks), native), len(tasks)
-        with blaming():
-            if isinstance(copies, SyncVectorEnv | AsyncVectorEnv):
-                idle: list[Any] = [None] * (copies.num_envs - count)
-                copies.set_attr("assignment", [Assignment(task, horizon, episodes) for task in tasks] + idle)
-                return Running(copies, count, seeds + idle, self.info_keys)
-            copies.set_tasks(tasks)  # type: ignore[attr-defined]
-            return Running(copies, count, seeds if copies.metadata.get("seed_per_copy") else seeds[0], self.info_keys)
+        """Copies, reset with one task and seed each."""
+        native = self.native if episodes == 1 else self._native_goes_on(horizon)
+        copies: Any = self._vector(len(tasks), native)
+        if native:
+            copies.set_tasks(tasks)
+            per_copy = copies.metadata.get("seed_per_copy") or isinstance(copies, SyncVectorEnv | AsyncVectorEnv)
+            seed: Any = seeds if per_copy else seeds[0]
+        else:
+            idle = [None] * (copies.num_envs - len(tasks))
+            copies.set_attr("assignment", [*(Assignment(task, horizon, episodes) for task in tasks), *idle])
+            seed = [*seeds, *idle]
+        return Running(copies, len(tasks), seed, horizon, episodes, self.info_keys)
 
     def _vector(self, count: int, native: bool) -> Vector:
-        copies = self._copies
-        plain = isinstance(copies, SyncVectorEnv | AsyncVectorEnv)
-        if copies is not None and plain != native and (copies.num_envs >= count if plain else copies.num_envs == count):
-            return copies
+        """The open vector, if it fits. Plain copies can idle, so there may be more of them than are needed."""
+        if self._copies is not None and self._copies_are_native == native:
+            spare = self._copies.num_envs - count
+            if spare == 0 or (spare > 0 and not native):
+                return self._copies
         self.close()
-        makers = [partial(Copy, self.factory, self.set_task, self.info_keys, self._first_task)] * count
         if native:
             self._copies = self._make_native(count)
+        elif self.parallel:
+            self._copies = AsyncVectorEnv([self.copy] * count, context="spawn")
         else:
-            self._copies = AsyncVectorEnv(makers, context="spawn") if self.parallel else SyncVectorEnv(makers)
+            self._copies = SyncVectorEnv([self.copy] * count)
+        self._copies_are_native = native
         return self._copies
 
     def close(self) -> None:
-        if self._copies is not None:
-            self._copies.close(**({"terminate": True} if isinstance(self._copies, AsyncVectorEnv) else {}))
-            self._copies = None
+        if isinstance(self._copies, AsyncVectorEnv):
+            self._copies.close(terminate=True)
+        elif self._copies is not None:
+            self._copies.close()
+        self._copies = None

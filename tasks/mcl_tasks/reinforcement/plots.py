@@ -63,22 +63,23 @@ def _before_and_after(tasks: Reinforcement, learner: Learner) -> Figure:
     for row, (title, rollouts) in enumerate(zip(("exploring", "adapted"), batch.played, strict=True)):
         for task, goal in enumerate(batch.hidden_tasks):
             each = axes[row * SHOWN_TASKS + task]
-            each.set_title(f"{title}: return {rollouts.returns[task]:.3g}", fontsize=10)
-            for index, length in enumerate(rollouts.lengths[task, :SHOWN_ROLLOUTS].tolist()):
+            each.set_title(f"{title}: return {rollouts.returns[task].mean():.3g}", fontsize=10)
+            for index, length in enumerate(rollouts.acted[task, :SHOWN_ROLLOUTS].sum(1).tolist()):
                 seen, earned = rollouts.observations[task, index], rollouts.rewards[task, index]
                 _draw(each, tasks, seen[: length + 1], earned[:length], goal, f"C{row}")
     return figure
 
 
 def _trials(tasks: Reinforcement, learner: Learner) -> Figure:
-    goals, trials = tasks.trials(learner, TaskRandom(range(SHOWN_TASKS), split="test"))
+    batch = tasks.sample(TaskRandom(range(SHOWN_TASKS), split="test"))
+    trials = batch.play(learner)
     figure, axes = _shared_panels(1, "One trial of each of four test tasks")
     episodes = trials.returns.shape[1]
     colours = colormaps["viridis"].resampled(episodes + 1)
-    for task, (each, goal) in enumerate(zip(axes, goals, strict=True)):
+    for task, (each, goal) in enumerate(zip(axes, batch.hidden_tasks, strict=True)):
         each.set_title(f"return {trials.returns[task].sum():.4g}", fontsize=10)
         for episode in range(episodes):
-            rows = trials.counts[task, :, 1] == episode
+            rows = trials.episode[task] == episode
             seen, earned = trials.observations[task, rows], trials.rewards[task, rows & trials.acted[task]]
             _draw(each, tasks, seen, earned, goal, colours(episode))
     if episodes > 1:
@@ -89,7 +90,7 @@ def _trials(tasks: Reinforcement, learner: Learner) -> Figure:
 
 def _by_episode(tasks: Reinforcement, learner: Learner) -> Figure:
     count = tasks.at_once
-    _, trials = tasks.trials(learner, TaskRandom(range(count), split="test"))
+    trials = tasks.sample(TaskRandom(range(count), split="test")).play(learner)
     curve = [Score("return", each.numpy()) for each in trials.returns.T]
     figure, (axes,) = panels(1, 1, 5, 3.2)
     axes.errorbar(range(1, len(curve) + 1), [each.mean for each in curve], [each.ci95 for each in curve], marker="o")

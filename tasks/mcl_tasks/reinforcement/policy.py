@@ -1,174 +1,166 @@
 """A trained learner, adapted to one new task, as a policy to deploy."""
 
-from collections.abc import Mapping, Sequence
-from copy import deepcopy
-from math import prod
+import logging
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-import gymnasium
-import numpy as np
 import torch
+from gymnasium.spaces import flatdim
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from mcl import MCL, Learner, TaskRandom, UserError, files
-from mcl.storage.models import ModelFile
-from mcl_envs.copies import STEP, flag, number, results
-from mcl_envs.spaces import parts
-from mcl_tasks.inputs.spaces import blaming, flattened
-from mcl_tasks.reinforcement import storage
-from mcl_tasks.reinforcement.design import Design, design_of
-from mcl_tasks.reinforcement.rollouts import Rollouts
+from mcl.protocol import Predictor
+from mcl_tasks.exporting import write_onnx
+from mcl_tasks.inputs.spaces import batch_size, flattened
+from mcl_tasks.reinforcement.actions import Actions
+from mcl_tasks.reinforcement.model import Controller
+from mcl_tasks.reinforcement.once.design import OnceDesign
+from mcl_tasks.reinforcement.once.experience import explored, recorded
 from mcl_tasks.reinforcement.tasks import Reinforcement
-from mcl_tasks.reinforcement.transitions import Transitions, transitions
+from mcl_tasks.reinforcement.transitions import Transitions
 
 if TYPE_CHECKING:
     from stable_baselines3 import PPO
 
+ADAPT_FIRST = "This policy has seen no task yet. Adapt it first, in Python: .explore(env) or .fit(rollouts)."
 
-class Policy:
+logger = logging.getLogger(__name__)
+
+
+class Policy(Controller):
     """Adapts a copy of the learner to rollouts of one task, and then acts as Stable-Baselines3's models do.
 
-    A rollout is a dict of "observations" (one more than its steps), "actions", "rewards" and, if it ended in a
-    terminal state, "terminated": True (or a flag per step). The learner was trained on rollouts like those that
-    `collect` gathers.
+    `tasks` gives the discount, and how long to explore; without it those are training's. `rollouts` go to `fit`.
     """
 
-    def __init__(self, learner: Learner, tasks: Reinforcement, rollouts: Sequence[Mapping[str, Any]]) -> None:
-        design, training, rollouts = _adapting_once(learner), tasks.training, list(rollouts)
-        if not (rollouts and all(isinstance(each, Mapping) for each in rollouts)):
-            raise UserError("A policy needs a list of at least one rollout, each a dict, to adapt to.")
-        with blaming("A rollout is not of this environment"):
-            played = Rollouts.join([_rollout(design, each, index) for index, each in enumerate(rollouts)])
-        priority = torch.ones_like(played.rewards)
-        support = transitions(played, design.scale, training.discount, training.smoothing, priority, None)
-        self.__setstate__((deepcopy(learner).cpu().eval(), support, TaskRandom(range(1), split="test")))
+    kind = "policy"
+    design_class = OnceDesign
+    _design: OnceDesign
 
-    def __getstate__(self) -> tuple[Learner, Transitions, TaskRandom]:
-        return self._learner, self._support, self._rng
-
-    @torch.no_grad()
-    def __setstate__(self, state: tuple[Learner, Transitions, TaskRandom]) -> None:
-        self._learner, self._support, self._rng = state
-        self._design, self._predictor = design_of(self._learner), self._learner(self._support)
-
-    @classmethod
-    @torch.no_grad()
-    def collect(
-        cls,
+    def __init__(
+        self,
         learner: Learner,
-        tasks: Reinforcement,
-        env: gymnasium.Env[Any, Any],
-        rollouts: int | None = None,
-        seed: int = 0,
-    ) -> Self:
-        """Explore `env`, which already holds the new task, and adapt to what was seen."""
-        design, rng = _adapting_once(learner), TaskRandom(range(1), split="test", seed=seed)
-        explorer, actions, played = deepcopy(learner).cpu().eval(), design.actions, []
-        space = getattr(env, "action_space", design.action_space)
-        other_space = space != design.action_space
-        for _ in range(tasks.episodes_played if rollouts is None else rollouts):
-            seen, rewards = [deepcopy(env.reset(seed=int(rng.integers()))[0])], []
-            moves: list[NDArray[Any]] = []
-            terminated = truncated = False
-            while not (terminated or truncated or len(moves) == tasks.player.horizon):
-                outputs = explorer.prior(design.scale.observations(flattened(design.observation_space, seen[-1])[None]))
-                action = actions.sample(actions.exploring(outputs), actions.noise(rng, 1))
-                move = actions.to_env(action)[0]
-                if other_space and move.astype(space.dtype) not in space:
-                    raise UserError(f"The learner acts in {design.action_space}, but this environment takes {space}.")
-                with blaming():
-                    observation, reward, ended, cut, _ = results(env.step, STEP, move)
-                    terminated, truncated = flag("terminated", ended), flag("truncated", cut)
-                    rewards.append(number("reward", reward))
-                seen.append(deepcopy(observation))
-                moves.append(actions.to_env(action, clip=False)[0])  # The policy gradient is of the sample itself.
-            played.append({"observations": seen, "actions": moves, "rewards": rewards, "terminated": terminated})
-        return cls(learner, tasks, played)
-
-    def save(self, path: str | Path, *, overwrite: bool = False) -> None:
-        support = {f"support.{name}": tensor for name, tensor in vars(self._support).items()}
-        storage.save(Path(path), "policy", self._learner, support, overwrite)
+        tasks: Reinforcement | None = None,
+        rollouts: Iterable[Mapping[str, Any]] | None = None,
+    ) -> None:
+        super().__init__(learner)
+        if tasks is not None:
+            taken = {name: getattr(tasks, name) for name in ("horizon", "rollouts", "discount", "smoothing")}
+            self._design = replace(self._design, **taken)
+        self._remarked = False
+        self._adapt(None)
+        if rollouts is not None:
+            self.fit(rollouts)
 
     @classmethod
-    def load(cls, path: str | Path, *, learner: Any = None, extractor: nn.Module | None = None, **code: Any) -> Self:
-        """It needs no environment. A learner's class, an extractor or a `pooling` of your own must be given again."""
-        file = ModelFile.read(Path(path), "policy")
-        tensors, notes = file.tensors, file.notes
-        policy, support = cls.__new__(cls), Transitions(**files.under("support.", tensors))
-        stored = storage.rebuilt(notes["design"], file.weights, learner, extractor, code)
-        policy.__setstate__((stored, support, TaskRandom(range(1), split="test")))
-        return policy
+    def collect(
+        cls, learner: Learner, tasks: Reinforcement, env: Any, rollouts: int | None = None, seed: int = 0
+    ) -> Self:
+        """A policy that has explored `env`."""
+        return cls(learner, tasks).explore(env, rollouts, seed)
+
+    def fit(self, rollouts: Iterable[Mapping[str, Any]]) -> Self:
+        """Adapt to these rollouts, and forget any others. They should explore as `explore` does.
+
+        A rollout is a dict of "observations" (one more than its steps), "actions", "rewards" and, if it ended in a
+        terminal state, "terminated": True (or a flag per step).
+        """
+        self._check_can_adapt()
+        self._adapt(self._design.examples(recorded(self._design, rollouts)))
+        return self
+
+    def explore(self, env: Any, rollouts: int | None = None, seed: int = 0) -> Self:
+        """Play in `env`, which already holds the new task, and adapt to those rollouts alone."""
+        self._check_can_adapt()
+        design = self._design
+        count = design.rollouts if rollouts is None else rollouts
+        if count < 1:
+            raise UserError(f"A policy needs at least one rollout to adapt to, but 'rollouts' is {count}.")
+        rng = TaskRandom(range(1), split="test", seed=seed)
+        self._adapt(design.examples(explored(design, design.exploring(self._learner.prior), env, count, rng)))
+        return self
 
     @torch.no_grad()
     def predict(
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = True
     ) -> tuple[NDArray[Any], None]:
-        """The action for one observation, or the actions for a batch of them."""
+        """The action for one observation, or the actions for a batch. Before it has seen a task, it explores."""
+        if self._support is None and deterministic and not self._remarked:
+            self._remarked = True
+            logger.warning(ADAPT_FIRST)
         space, actions = self._design.observation_space, self._design.actions
-        count = _batch_size(space, observation)
-        outputs = self._predictor(self._design.scale.observations(flattened(space, observation, count or 1)[None]))
-        noise = actions.noise(self._rng, count or 1)
-        moves = actions.to_env(actions.sample(outputs, noise * (not deterministic)))
+        count = batch_size(space, observation)
+        flat = flattened(space, observation, count or 1)
+        outputs = self._outputs(flat[None])[0]
+        moves = actions.to_env(actions.sample(outputs, self._noise(len(flat), deterministic)))
         return (moves if count else moves[0]), None
+
+    def export(self, path: str | Path) -> None:
+        """Write ONNX, from flat observations to the most likely actions in the environment's own space."""
+        self._adapted_support()
+        inputs = {"observation": torch.zeros(2, flatdim(self._design.observation_space))}
+        module = _MostLikely(self._learner, self._outputs, self._design.actions)
+        write_onnx(module, inputs, ["action"], self._design.layout, Path(path))
 
     @torch.no_grad()
     def to_ppo(self, env: Any, **options: Any) -> "PPO":
         """A Stable-Baselines3 PPO with the same deterministic actions, to train further. `options` go to PPO."""
         from mcl_tasks.reinforcement.sb3 import as_ppo
 
-        learner, support = self._learner, self._support
+        learner, support = self._learner, self._adapted_support()
         if not isinstance(learner, MCL):
             raise UserError(f"Only mcl and amcl policies convert to PPO, and this one is {learner.method}.")
         weights = learner.weights(learner.encoder(support.x, learner.scope()), support)[0]
-        return as_ppo(self._design, learner.encoder, weights, self._predictor(support.x)[0].mean(0), env, options)
+        typical = learner(support)(support.x)[0].mean(0)
+        return as_ppo(self._design, learner.encoder, weights, typical, env, options)
+
+    @torch.no_grad()
+    def _adapt(self, support: Transitions | None) -> None:
+        design, learner = self._design, self._learner
+        self._outputs = design.exploring(learner.prior) if support is None else design.acting(learner(support))
+        self._support = support
+
+    def _check_can_adapt(self) -> None:
+        if self._design.discount is None:
+            raise UserError(
+                "This policy's file does not note its discount, so it cannot adapt again. Use Policy.from_run(RUN)."
+            )
+
+    def _adapted_support(self) -> Transitions:
+        if self._support is None:
+            raise UserError(ADAPT_FIRST)
+        return self._support
+
+    def _experience(self) -> dict[str, Tensor]:
+        support = {} if self._support is None else vars(self._support)
+        return {f"support.{name}": tensor for name, tensor in support.items()}
+
+    def _take_experience(self, tensors: dict[str, Tensor]) -> None:
+        if tensors:
+            self._adapt(Transitions(**files.under("support.", tensors)))
+
+    def _private(self) -> str | None:
+        return None if self._support is None else "the transitions that the policy adapted to"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A predictor is a closure, which is made again from the support."""
+        return {name: value for name, value in vars(self).items() if name != "_outputs"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._adapt(self._support)
 
 
-def _adapting_once(learner: Learner) -> Design:
-    design = design_of(learner)
-    if design.online:
-        raise UserError("This learner adapts online, at every step. Deploy it with mcl_tasks.Agent.")
-    return design
+class _MostLikely(nn.Module):
+    """An adapted policy as a module. It holds the learner, whose weights `outputs` reads."""
 
+    def __init__(self, learner: Learner, outputs: Predictor, actions: Actions) -> None:
+        super().__init__()
+        self.learner, self.outputs, self.actions = learner, outputs, actions
 
-def _batch_size(space: gymnasium.Space[Any], observation: Any) -> int | None:
-    """None for one observation."""
-    for key, part in parts(space).items():
-        try:
-            return _batch_size(part, observation[key])
-        except (LookupError, TypeError):
-            return None  # Flattening it names the fault.
-    return len(observation) if np.ndim(observation) > len(space.shape or ()) else None
-
-
-def _rollout(design: Design, rollout: Mapping[str, Any], index: int) -> Rollouts:
-    observations, moves, rewards = (rollout.get(name, ()) for name in ("observations", "actions", "rewards"))
-    space, steps = design.observation_space, len(rewards)
-    count = (_batch_size(space, observations) or 0) if isinstance(observations, Mapping) else len(observations)
-    if len(moves) and prod(np.shape(moves)[1:]) != prod(design.action_space.shape or ()):
-        raise UserError(
-            f"Rollout {index} has actions of shape {np.shape(moves)}, which do not fit {design.action_space}."
-        )
-    if not (steps and count == steps + 1 and len(moves) == steps):
-        raise UserError(
-            f"Rollout {index} has {count} observations, {len(moves)} actions and {steps} rewards. "
-            "Expected as many actions as rewards, and one more observation: the last."
-        )
-    flat: Tensor = (
-        flattened(space, observations, count)
-        if isinstance(observations, Mapping)
-        else torch.cat([flattened(space, each) for each in observations])
-    )
-    played = Rollouts(
-        flat[None, None],
-        design.actions.from_env(np.asarray(moves))[None, None],
-        torch.zeros(1, 1, steps, design.actions.outputs),
-        torch.tensor([[[number("reward", each) for each in rewards]]]),
-        torch.tensor([[steps]]),
-        torch.tensor([[bool(np.any(rollout.get("terminated")))]]),
-        torch.full((1, 1, 1), torch.nan),
-    )
-    if not (played.actions.isfinite().all() and played.rewards.isfinite().all()):
-        raise UserError(f"Rollout {index} holds a value that is not finite. Remove it.")
-    return played
+    def forward(self, observation: Tensor) -> Tensor:
+        outputs = self.outputs(observation[None])[0]
+        return self.actions.to_env_tensor(self.actions.sample(outputs, torch.zeros(())))

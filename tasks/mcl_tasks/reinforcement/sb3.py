@@ -13,7 +13,7 @@ from torch import Tensor
 from mcl import Encoder, Scope, UserError
 from mcl_envs.spaces import leaves, parts
 from mcl_tasks.reinforcement.actions import Gaussian
-from mcl_tasks.reinforcement.design import Design
+from mcl_tasks.reinforcement.once.design import OnceDesign
 from mcl_tasks.reinforcement.transitions import Scaling
 
 
@@ -32,7 +32,7 @@ class Features(BaseFeaturesExtractor):
         trained: Space[Any] | None = None,
     ) -> None:
         super().__init__(observation_space, width)
-        self.space, self.encoder, self.scaling = observation_space, deepcopy(encoder), scaling
+        self.space, self.encoder, self.units = observation_space, deepcopy(encoder), scaling.observation_units()
         pairs = zip(leaves(observation_space), leaves(observation_space if trained is None else trained), strict=True)
         self.moved = [now.shape != before.shape for now, before in pairs]
 
@@ -40,7 +40,7 @@ class Features(BaseFeaturesExtractor):
         pieces = [observations[key] for key in parts(self.space)] or [observations]
         pieces = [piece.movedim(1, -1) if moved else piece for piece, moved in zip(pieces, self.moved, strict=True)]
         flat = torch.cat([piece.reshape(len(piece), -1) for piece in pieces], 1)
-        return self.encoder(self.scaling.observations(flat)[None], Scope())[0]
+        return self.encoder(self.units(flat)[None], Scope())[0]
 
 
 class FromAnyStart(ActorCriticPolicy):
@@ -71,7 +71,7 @@ def _start(space: Space[Any], like: Tensor) -> Tensor:
 
 
 def as_ppo(
-    design: Design, encoder: Encoder, weights: Tensor, typical: Tensor, env: Any, options: dict[str, Any]
+    design: OnceDesign, encoder: Encoder, weights: Tensor, typical: Tensor, env: Any, options: dict[str, Any]
 ) -> PPO:
     """`weights` is the head [outputs, features + 1]. PPO has one spread for all states: that of `typical` outputs."""
     space, actions = design.observation_space, design.actions
@@ -84,7 +84,7 @@ def as_ppo(
         )
     if isinstance(moves := getattr(env, "action_space", None), spaces.Box) and not moves.is_bounded():
         raise UserError("Stable-Baselines3 needs finite bounds on actions. Give the environment some, such as 1e10.")
-    trained = {"encoder": encoder, "scaling": design.scale, "width": design.spec.width, "trained": space}
+    trained = {"encoder": encoder, "scaling": design.scaling, "width": design.spec.width, "trained": space}
     layout = {
         "features_extractor_class": Features,
         "features_extractor_kwargs": trained,

@@ -1,14 +1,16 @@
-"""From rollouts to the examples that learners read, scaled and with their advantages."""
+"""The examples that a learner reads when it adapts once, and the numbers that scale them."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from mcl import Examples
-from mcl_tasks.reinforcement.ppo import advantages
-from mcl_tasks.reinforcement.rollouts import Rollouts
+from mcl_tasks.reinforcement.play import Trials
+from mcl_tasks.reinforcement.units import Units, varies
+
+LIMIT = 10.0
+"""Standardised observations and changes are clipped to this size."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class Transitions(Examples):
 
 @dataclass(frozen=True)
 class Scaling:
-    """Means and spreads under random actions. They are fixed before training, and stored with the run."""
+    """Means and spreads under random actions, as a run stores them. Saved PPO files name this class here."""
 
     observation_mean: list[float]
     observation_spread: list[float]
@@ -39,60 +41,29 @@ class Scaling:
     reward_spread: float
 
     @staticmethod
-    def of(rollouts: Rollouts) -> "Scaling":
-        def spread(values: Tensor) -> Tensor:
+    def of(trials: Trials) -> "Scaling":
+        def spread(values: Tensor, size: Tensor) -> Tensor:
+            """What random actions never changed keeps its own units, since a policy may yet change it."""
             deviation = values.std(0, correction=0)
-            return torch.where(deviation > 1e-4, deviation, 1)
+            return torch.where(varies(deviation, size), deviation, 1)
 
-        alive = rollouts.alive
-        after, change = rollouts.observations[:, :, 1:][alive], rollouts.observations.diff(dim=2)[alive]
-        rewards = rollouts.rewards[alive]
+        acted = trials.acted[..., :-1]
+        before, after = trials.observations[..., :-1, :][acted], trials.observations[..., 1:, :][acted]
+        rewards = trials.rewards[trials.acted]
         return Scaling(
-            after.mean(0).tolist(),
-            spread(after).tolist(),
-            spread(change).tolist(),
-            rewards.mean().item(),
-            spread(rewards).item(),
+            observation_mean=after.mean(0).tolist(),
+            observation_spread=spread(after, after.mean(0)).tolist(),
+            # A change has the rounding of the observations that it lies between.
+            change_spread=spread(after - before, after.abs().mean(0)).tolist(),
+            reward_mean=rewards.mean().item(),
+            reward_spread=spread(rewards, rewards.mean()).item(),
         )
 
-    @cached_property
-    def _tensors(self) -> tuple[Tensor, ...]:
-        return tuple(map(torch.tensor, (self.observation_mean, self.observation_spread, self.change_spread)))
+    def observation_units(self) -> Units:
+        return Units.fixed(self.observation_mean, self.observation_spread, LIMIT)
 
-    def observations(self, raw: Tensor) -> Tensor:
-        mean, spread, _ = self._tensors
-        return ((raw - mean.to(raw.device)) / spread.to(raw.device)).clamp(-10, 10)
+    def change_units(self) -> Units:
+        return Units.fixed(0.0, self.change_spread, LIMIT)
 
-    def changes(self, raw: Tensor) -> Tensor:
-        return (raw / self._tensors[2]).clamp(-10, 10)
-
-    def rewards(self, raw: Tensor) -> Tensor:
-        return (raw - self.reward_mean) / self.reward_spread
-
-
-def transitions(
-    rollouts: Rollouts, scaling: Scaling, discount: float, smoothing: float, priority: Tensor, limit: int | None
-) -> Transitions:
-    """Each task's transitions, with advantages standardised per task.
-
-    At most `limit` are kept, those of highest `priority` [tasks, rollouts, steps], which must be positive.
-    """
-    observations = scaling.observations(rollouts.observations)
-    alive = rollouts.alive
-    advantage = advantages(rollouts, observations, discount, smoothing)
-    count = alive.sum((1, 2), keepdim=True)
-    advantage = (advantage - advantage.sum((1, 2), keepdim=True) / count) * alive
-    advantage = advantage / (advantage.square().sum((1, 2), keepdim=True) / count + 1e-12).sqrt()
-    steps, most = alive.shape[2], int(count.max())
-    kept = (priority[..., :steps] * alive).flatten(1).topk(min(limit or most, most)).indices
-    task, rollout, step = torch.arange(len(kept))[:, None], kept // steps, kept % steps
-    now, then = (task, rollout, step), (task, rollout, step + 1)
-    return Transitions(
-        x=observations[now],
-        y=rollouts.actions[now],
-        mask=alive[now],
-        reward=scaling.rewards(rollouts.rewards[now]),
-        change=scaling.changes(rollouts.observations[then] - rollouts.observations[now]),
-        advantage=advantage[now],
-        behaviour=rollouts.outputs[now],
-    )
+    def reward_units(self) -> Units:
+        return Units.fixed(self.reward_mean, self.reward_spread)

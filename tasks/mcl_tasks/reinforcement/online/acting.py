@@ -1,14 +1,18 @@
-"""One step of an online policy. Training's rollouts, the `Agent` and its ONNX file all take this one."""
+"""An online policy in its two forms. Playing, the `Agent` and its ONNX file take one step; training takes all."""
 
 from math import log1p
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mcl import Learner, UserError
 from mcl.learners.online import Online
 from mcl_tasks.reinforcement.design import design_of
+from mcl_tasks.reinforcement.online.design import OnlineDesign
+from mcl_tasks.reinforcement.play import Behaviour, Trials
+from mcl_tasks.reinforcement.running import Row
 
 
 class State(NamedTuple):
@@ -20,30 +24,34 @@ class State(NamedTuple):
     counts: Tensor
     """The actions taken in this episode (0 if the next row begins one), the episodes finished, and the rows."""
 
+    def restarted(self, starts: Tensor) -> "State":
+        """This state, if the next row begins an episode where `starts` [tasks], whether or not the last one ended."""
+        steps, episodes, rows = self.counts.unbind(-1)
+        cut_short = starts & (steps > 0)
+        return self._replace(counts=torch.stack([steps * ~cut_short, episodes + cut_short, rows + cut_short], -1))
+
 
 class Actor(nn.Module):
     def __init__(self, learner: Learner) -> None:
         super().__init__()
         design = design_of(learner)
-        if not (design.online and isinstance(learner, Online)):
+        if not (isinstance(design, OnlineDesign) and isinstance(learner, Online)):
             raise UserError("This learner adapts once, and not online. Deploy it with mcl_tasks.Policy.")
-        self.learner, self.actions = learner, design.actions
-        self.horizon, self.episodes = design.horizon, design.rollouts
+        self.learner, self.design = learner, design
         self.sizes = [learner.memory.state_size, learner.scaffold.features, design.actions.size, 3]
-        self.longest = design.rollouts * (design.horizon + 1)
 
     def start(self, tasks: int) -> State:
         return State(*(torch.zeros(tasks, size, device=self.learner.device) for size in self.sizes))
 
-    def clock(self, counts: Tensor) -> Tensor:
+    def clock(self, steps: Tensor, episodes: Tensor, rows: Tensor) -> Tensor:
         """The share of the episode, the share of the trial, and the log of the rows, each from 0 to 1.
 
         A player who goes on past the trained length stays in the trial's last episode.
         """
-        steps, episodes, rows = counts.unbind(-1)
-        episode = (steps / self.horizon).clamp(max=1)
-        trial = (episodes.clamp(max=self.episodes - 1) + episode) / self.episodes
-        return torch.stack([episode, trial, (rows.log1p() / log1p(self.longest)).clamp(max=1)], -1)
+        design = self.design
+        episode = (steps / design.horizon).clamp(max=1)
+        trial = (episodes.clamp(max=design.rollouts - 1) + episode) / design.rollouts
+        return torch.stack([episode, trial, (rows.log1p() / log1p(design.rows)).clamp(max=1)], -1)
 
     def forward(
         self, state: State, observation: Tensor, reward: Tensor, ended: Tensor, noise: Tensor
@@ -51,9 +59,41 @@ class Actor(nn.Module):
         """Read one row, and choose an action. Returns the new state, which holds that action, and the outputs."""
         scaffold = self.learner.scaffold
         steps, episodes, rows = state.counts.unbind(-1)
-        features, flags = scaffold.see(observation), torch.stack([steps.clamp(max=1), ended], -1)
+        features = scaffold.see(observation)
+        flags = torch.stack([steps.clamp(max=1), ended], -1)
         transition = scaffold.transition(state.features, state.action, reward, features, flags)
-        x = torch.cat([features, self.clock(state.counts)], -1)
+        x = torch.cat([features, self.clock(steps, episodes, rows)], -1)
         memory, outputs = self.learner.advance(state.memory, x, transition)
         counts = torch.stack([(steps + 1) * (1 - ended), episodes + ended, rows + 1], -1)
-        return State(memory, features, self.actions.sample(outputs, noise), counts), outputs
+        return State(memory, features, self.design.actions.sample(outputs, noise), counts), outputs
+
+    def behaviour(self, tasks: int) -> Behaviour:
+        """Plays one trial of each task, from an empty memory."""
+        state, device = self.start(tasks), self.learner.device
+
+        @torch.inference_mode()
+        def behave(row: Row, noise: Tensor) -> tuple[Tensor, Tensor]:
+            nonlocal state
+            observation, reward, ended = (
+                torch.from_numpy(each).to(device) for each in (row.observation, row.reward, row.ended)
+            )
+            state, outputs = self(state, observation, reward, ended.float(), noise.to(device))
+            return outputs, state.action
+
+        return behave
+
+    def recall(self, trials: Trials) -> tuple[Tensor, Tensor]:
+        """The policy's inputs and the summaries that the learner's present weights give at every row."""
+        scaffold = self.learner.scaffold
+        features = scaffold.see(trials.observations)
+        flags = torch.stack([_earlier(trials.acted), trials.ended], -1).float()
+        action, reward = _earlier(trials.actions), _earlier(trials.rewards)
+        transitions = scaffold.transition(_earlier(features), action, reward, features, flags)
+        rows = torch.arange(features.shape[1], device=features.device).expand_as(reward)
+        x = torch.cat([features, self.clock(trials.step, trials.episode, rows)], -1)
+        return x, self.learner.summaries(x, transitions)
+
+
+def _earlier(values: Tensor) -> Tensor:
+    """Each row gets the values of the row before it, and the first gets zeros."""
+    return F.pad(values, [0, 0] * (values.dim() - 2) + [1, -1])

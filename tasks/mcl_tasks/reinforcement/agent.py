@@ -1,0 +1,199 @@
+"""An online learner at work on one task after another."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from gymnasium.spaces import flatdim
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from mcl import Learner, UserError, files
+from mcl_envs.copies import flag, number
+from mcl_tasks.exporting import write_onnx
+from mcl_tasks.inputs.spaces import batch_size, blaming, flattened
+from mcl_tasks.reinforcement.model import Controller
+from mcl_tasks.reinforcement.online.acting import Actor, State
+from mcl_tasks.reinforcement.online.design import OnlineDesign
+from mcl_tasks.reinforcement.running import check_finite
+
+Arrays = tuple[NDArray[Any], ...]
+NO_REWARDS = (
+    "This agent learns its task from rewards, but predict() was called again without one, so it acts blind to them. "
+    "Call agent.observe(...) after each predict(), or give evaluate_policy callback=agent.callback."
+)
+
+logger = logging.getLogger(__name__)
+
+
+class _Moment(NamedTuple):
+    """Where an agent stands between two observations, in each of a batch of environments."""
+
+    state: State
+    reward: Tensor
+    """[environments]: what the last action earned, or NaN until that is observed."""
+
+    def arrays(self) -> Arrays:
+        """They share their numbers with the tensors, so what is observed later shows in them too."""
+        return tuple(tensor.numpy() for tensor in (*self.state, self.reward))
+
+    @staticmethod
+    def of(arrays: Arrays) -> "_Moment":
+        *state, reward = map(torch.as_tensor, arrays)
+        return _Moment(State(*state), reward)
+
+
+class Agent(Controller):
+    """A copy of an online learner, with the memory of one task.
+
+    Call `act` (or `predict`) and `observe` in turn. The memory carries over episodes until `reset`.
+    """
+
+    kind = "agent"
+    design_class = OnlineDesign
+
+    def __init__(self, learner: Learner) -> None:
+        super().__init__(learner)
+        self._actor = Actor(self._learner)
+        self._remarked = False
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget everything, for a new task. A new episode of the same task needs no call."""
+        self._memory = _Moment(self._actor.start(1), torch.zeros(1))
+        self._chosen: _Moment | None = None
+
+    def act(self, observation: Any) -> Any:
+        """The most likely action, in the environment's own space. The memory moves on only with `observe`."""
+        return self._choose(observation, self._memory, episode_start=None, deterministic=True)[0]
+
+    def predict(
+        self, observation: Any, state: Arrays | None = None, episode_start: Any = None, deterministic: bool = True
+    ) -> tuple[Any, Arrays]:
+        """Stable-Baselines3's protocol: the action for one observation or the actions for a batch, and a state.
+
+        Without a `state` it goes on from the agent's own memory. That lasts through an `episode_start`, since the
+        task does. The protocol passes no reward, so call `observe` in between: it completes the last state too.
+        """
+        before = self._memory if state is None else _Moment.of(state)
+        unobserved = self._chosen is not None if state is None else before.reward.isnan().any()
+        if unobserved and not self._remarked:
+            self._remarked = True
+            logger.warning(NO_REWARDS)
+        moves, chosen = self._choose(observation, before, episode_start, deterministic)
+        return moves, chosen.arrays()
+
+    def observe(
+        self,
+        next_observation: Any,
+        reward: Any,
+        terminated: Any = False,
+        truncated: Any = False,
+        infos: Sequence[Mapping[str, Any]] = (),
+    ) -> None:
+        """What the environment's `step` gave for the last action, or for the last batch of them.
+
+        Stable-Baselines3's vector environments put an episode's last observation into `infos`, so pass those on.
+        """
+        chosen = self._chosen
+        if chosen is None:
+            raise UserError("There is no action for this outcome. Call act(observation) before each observe().")
+        count = len(chosen.reward)
+        with blaming():
+            earned = torch.tensor([number("reward", each) for each in _one_each("rewards", reward, count)])
+            ended = _flags("terminated", terminated, count) | _flags("truncated", truncated, count)
+        check_finite("reward", earned.numpy(), "here")
+        # Any other observation is read when the agent acts on it.
+        if ended.any():
+            last = self._last_observations(next_observation, infos, count)
+            with torch.no_grad():
+                after, _ = self._actor(chosen.state, last, earned, torch.ones(count), torch.zeros(()))
+            for field, new in zip(chosen.state, after, strict=True):
+                field[ended] = new[ended]
+        chosen.reward.copy_(earned)
+        self._memory, self._chosen = chosen, None
+
+    def callback(self, step: Mapping[str, Any], _globals: Mapping[str, Any]) -> None:
+        """Observes each step of `evaluate_policy(agent, env, callback=agent.callback)`."""
+        if self._chosen is not None:  # It is called once for each environment, and the first call takes them all.
+            self.observe(step["new_observations"], step["rewards"], step["dones"], infos=step["infos"])
+
+    def export(self, path: str | Path) -> None:
+        """Write one step as ONNX, with the state as an input and an output."""
+        inputs = {
+            "state": torch.cat(self._actor.start(2), 1),
+            "observation": torch.zeros(2, flatdim(self._design.observation_space)),
+            "reward": torch.zeros(2),
+            "ended": torch.zeros(2, dtype=torch.bool),
+        }
+        write_onnx(_Step(self._actor), inputs, ["action", "next_state"], self._design.layout, Path(path))
+
+    @torch.no_grad()
+    def _choose(
+        self, observation: Any, before: _Moment, episode_start: Any, deterministic: bool
+    ) -> tuple[Any, _Moment]:
+        space = self._design.observation_space
+        batch = batch_size(space, observation)
+        flat = flattened(space, observation, batch or 1)
+        count, remembered = len(flat), len(before.reward)
+        if remembered not in (1, count):
+            raise UserError(
+                f"The memory is of {remembered} environments, but these observations are of {count}. "
+                "Call reset() before you change their number."
+            )
+        state = State(*(field.expand(count, -1) for field in before.state))
+        if episode_start is not None:
+            with blaming():
+                state = state.restarted(_flags("episode_start", episode_start, count))
+        # A reward that was never given is read as training's mean, which tells the memory the least.
+        reward = before.reward.nan_to_num(float(self._actor.learner.scaffold.rewards.mean)).expand(count)
+        state, _ = self._actor(state, flat, reward, torch.zeros(count), self._noise(count, deterministic))
+        self._chosen = _Moment(State(*(field.clone() for field in state)), torch.full((count,), torch.nan))
+        moves = self._design.actions.to_env(state.action)
+        return (moves if batch else moves[0]), self._chosen
+
+    def _last_observations(self, observations: Any, infos: Sequence[Mapping[str, Any]], count: int) -> Tensor:
+        space = self._design.observation_space
+        flat = flattened(space, observations, count)
+        for index, info in enumerate(infos):
+            if "terminal_observation" in info:
+                flat[index] = flattened(space, info["terminal_observation"])[0]
+        return flat
+
+    def _experience(self) -> dict[str, Tensor]:
+        state = {f"state.{name}": tensor for name, tensor in self._memory.state._asdict().items()}
+        return state | {"reward": self._memory.reward}
+
+    def _take_experience(self, tensors: dict[str, Tensor]) -> None:
+        self._memory = _Moment(State(**files.under("state.", tensors)), tensors["reward"])
+
+
+def _one_each(name: str, values: Any, count: int) -> Sequence[Any]:
+    """A single environment's value, or a batch's values."""
+    if count == 1:
+        return [values]
+    if np.ndim(values) == 0 or len(values) != count:
+        raise UserError(f"The agent acts in {count} environments, so it needs {count} {name}. Give one for each.")
+    return list(values)
+
+
+def _flags(name: str, values: Any, count: int) -> Tensor:
+    """One flag may stand for all the environments."""
+    each = [values] * count if np.ndim(values) == 0 else _one_each(f"flags '{name}'", values, count)
+    return torch.tensor([flag(name, value) for value in each])
+
+
+class _Step(nn.Module):
+    """The actor with one tensor as its state, and actions in the environment's own space."""
+
+    def __init__(self, actor: Actor) -> None:
+        super().__init__()
+        self.actor = actor
+
+    def forward(self, state: Tensor, observation: Tensor, reward: Tensor, ended: Tensor) -> tuple[Tensor, Tensor]:
+        before = State(*state.split(self.actor.sizes, 1))
+        after, _ = self.actor(before, observation, reward, ended.float(), torch.zeros(()))
+        return self.actor.design.actions.to_env_tensor(after.action), torch.cat(after, 1)

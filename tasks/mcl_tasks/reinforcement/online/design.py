@@ -1,0 +1,48 @@
+"""The networks of a learner that adapts at every step."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+from torch import Tensor
+
+from mcl import MLP, Encoder, Examples, UserError
+from mcl.learners.online import TrialSpec, lively
+from mcl_tasks.reinforcement.design import COMPONENTS, Design
+from mcl_tasks.reinforcement.online.scaffold import CLOCK, Scaffold, sight_of, transition_size
+
+
+@dataclass(eq=False, kw_only=True)
+class OnlineDesign(Design):
+    online = True
+
+    @property
+    def spec(self) -> TrialSpec:
+        return TrialSpec(
+            kind="trials",
+            encoder=self.encoder,
+            features=(self.hidden[-1],),
+            outputs=self.actions.outputs,
+            loss=_no_support,
+            context=transition_size(self._features, self.actions.size),
+            components=COMPONENTS,
+            inputs={"design": self},
+            steps=self.rows,
+            clock=CLOCK,
+            scaffold=partial(Scaffold, self.observation_space, self.extractor),
+        )
+
+    @property
+    def rows(self) -> int:
+        """The length of the longest trial."""
+        return self.rollouts * (self.horizon + 1)
+
+    def encoder(self, extra: int) -> Encoder:
+        return lively(MLP([self._features + CLOCK + extra, *self.hidden]))
+
+    @cached_property
+    def _features(self) -> int:
+        return sight_of(self.observation_space, self.extractor)[1]
+
+
+def _no_support(outputs: Tensor, support: Examples) -> Tensor:
+    raise UserError("A trial has no support set, and so no support loss. Adapt in respond(x, summary).")
