@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import closing
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -19,7 +20,7 @@ from PIL import Image
 from mcl.runtime.hardware import keep_freed_memory
 from mcl_tasks import Classifier
 from mcl_tasks.inputs.base import Embedded
-from mcl_tasks.inputs.embedding import Store, embed
+from mcl_tasks.inputs.embedding import Remembered, embed
 from mcl_tasks.inputs.images.hub import DEFAULT_BACKBONE
 from mcl_tasks.inputs.images.photos import Photos
 from mcl_tasks.inputs.images.reading import image_files
@@ -69,7 +70,9 @@ def pile(folder):
             features = real[index % len(real)] + 0.3 * spread * torch.randn_like(spread)
             return photos.key(path), Embedded(features, photos.key(path).hex()[:16])
 
-        Store(photos.identity()).put(map(stand_in, range(PILE)))
+        with closing(Remembered(photos.identity())) as cache:
+            for start in range(0, PILE, 1000):
+                cache.add(dict(map(stand_in, range(start, start + 1000))))
         for command in ("suggest pile --count 100", "predict model pile --json"):
             child = subprocess.Popen([sys.executable, "-m", "mcl_cli", *command.split()], stdout=subprocess.DEVNULL)
             _, status, used = os.wait4(child.pid, 0)

@@ -7,6 +7,7 @@ import pickle
 import tarfile
 import threading
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
@@ -21,7 +22,7 @@ from mcl_tasks.classification.datasets import layouts, source
 from mcl_tasks.classification.datasets.catalogue import DATA_SETS
 from mcl_tasks.classification.datasets.downloads import download
 from mcl_tasks.classification.datasets.pickles import read_pickle
-from mcl_tasks.inputs.cache import cache_folder
+from mcl_tasks.inputs.cache import Row, Store, cache_folder
 
 SPLITS = ("train", "val", "test")
 
@@ -189,12 +190,43 @@ def test_the_cache_is_used_and_notices_changes(monkeypatch):
     assert brightest() == 250
     path.unlink()
     assert brightest() == 200
-    for index in cache_folder().rglob("*.json"):
-        index.write_text("{")
-    assert brightest() == 200
+    for ending in ("sqlite", "bin"):
+        next(cache_folder().rglob(f"*.{ending}")).write_text("damaged")
+        assert brightest() == 200
     path.symlink_to("nowhere")
     with pytest.raises(UserError, match=r"1\.png cannot be read"):
         brightest()
+
+
+def numbered(numbers):
+    return (Row(np.full((2, 3), number, np.float32), str(number), bytes([number])) for number in numbers)
+
+
+def test_writers_that_share_a_store_keep_each_row_with_its_key():
+    def write(start):
+        with Store(Path("a store #1?")) as store:
+            for first in range(start, start + 40, 4):
+                store.add(numbered(range(first, first + 4)))
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(write, range(0, 160, 40)))
+    with Store(Path("a store #1?")) as store:
+        found = store.find([bytes([number]) for number in range(200)])
+    assert {key[0]: (row.values.mean(), row.note) for key, row in found.items()} == {n: (n, str(n)) for n in range(160)}
+
+
+def test_an_interrupted_addition_leaves_no_row():
+    def interrupted():
+        yield from numbered([7, 8])
+        raise KeyboardInterrupt
+
+    with Store(Path("store")) as first, Store(Path("store")) as second:
+        for number in (1, 2):
+            with pytest.raises(KeyboardInterrupt):
+                first.add(interrupted())
+            second.add(numbered([number]))
+    with Store(Path("store")) as store:
+        assert (store.values()[:, 0, 0].tolist(), store.notes(), store.find([b"\7"])) == ([1, 2], ["1", "2"], {})
 
 
 def test_cached_pixels_do_not_outlive_their_reader(monkeypatch):

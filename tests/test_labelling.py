@@ -182,7 +182,7 @@ def test_cached_features_do_not_outlive_their_reader(model, embedded, monkeypatc
 def test_a_damaged_cache_costs_only_time(model, embedded, caplog):
     paths = [Path("examples/ant/0-0.png")]
     before = model.predict_proba(paths)
-    next(Path("cache/features").iterdir()).write_bytes(b"not a database" * 100)
+    next(Path("cache").rglob("*.sqlite")).write_bytes(b"not a database" * 100)
     np.testing.assert_array_equal(model.predict_proba(paths), before)
     assert "without the cache" in caplog.text
 

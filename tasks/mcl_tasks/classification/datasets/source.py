@@ -6,11 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from mcl import UserError
@@ -18,7 +17,7 @@ from mcl.random import Split
 from mcl.runtime.progress import progress
 from mcl_tasks.classification.datasets.catalogue import DATA_SETS, data_set, divide
 from mcl_tasks.classification.datasets.layouts import Classes, Entry, Layout
-from mcl_tasks.inputs.cache import Rows, cached, fingerprint
+from mcl_tasks.inputs.cache import Row, Rows, cached, fingerprint
 from mcl_tasks.inputs.folders import Filed, refuse_parts
 from mcl_tasks.inputs.images.preprocessing import Pixels, Preprocessing
 from mcl_tasks.inputs.images.reading import READER_VERSION
@@ -86,21 +85,25 @@ class Source:
     ) -> Rows:
         """The classes' pixels or, with `embed`, their features. `identity` tells one `embed` from another."""
 
-        def produce() -> Iterator[tuple[str, NDArray[Any]]]:
+        def produce() -> Iterator[Row]:
             entries = self._entries(split, classes)
-            size = preprocessing.at_once
-            title = f"{'Embedding' if embed else 'Decoding'} {split} images"
-            with progress(title, len(entries)) as advance, ThreadPoolExecutor(torch.get_num_threads()) as pool:
-                for start in range(0, len(entries), size):
-                    batch = entries[start : start + size]
-                    upright = np.stack(list(pool.map(lambda entry: preprocessing(entry.read()), batch)))
-                    turned = [np.rot90(upright, turns, (1, 2)) for turns in range(len(self._turns))]
-                    values = np.stack(turned, 1).reshape(-1, *preprocessing.shape)
-                    values = embed(torch.from_numpy(values)).cpu().numpy() if embed else values
-                    yield from zip((e.label + turn for e in batch for turn in self._turns), values, strict=True)
+            with progress(f"{'Embedding' if embed else 'Decoding'} {split} images", len(entries)) as advance:
+                for batch, pixels in self._decoded(entries, preprocessing):
+                    values = embed(torch.from_numpy(pixels)).cpu().numpy() if embed else pixels
+                    labels = [entry.label + turn for entry in batch for turn in self._turns]
+                    yield from map(Row, values, labels)
                     advance(len(batch))
 
         return cached((str(self.root), split, classes, preprocessing, identity, READER_VERSION), self.version, produce)
+
+    def _decoded(self, entries: list[Entry], preprocessing: Preprocessing) -> Iterator[tuple[list[Entry], Pixels]]:
+        """Batches of entries with their pixels, in which each image is followed by its turns."""
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            for start in range(0, len(entries), preprocessing.at_once):
+                batch = entries[start : start + preprocessing.at_once]
+                upright = np.stack(list(pool.map(lambda entry: preprocessing(entry.read()), batch)))
+                turned = [np.rot90(upright, turns, (1, 2)) for turns in range(len(self._turns))]
+                yield batch, np.stack(turned, 1).reshape(-1, *preprocessing.shape)
 
     def pictures(self, split: Split, classes: list[str], preprocessing: Preprocessing, rows: list[int]) -> list[Pixels]:
         """The images behind some of `rows`' rows, read afresh, since cached features keep no pixels."""
@@ -110,9 +113,9 @@ class Source:
     def counts(self, split: Split, classes: list[str]) -> Counter[str]:
         """How many images each class has here. It is cached like the images, but decodes none."""
 
-        def produce() -> Iterator[tuple[str, NDArray[Any]]]:
+        def produce() -> Iterator[Row]:
             for label, count in Counter(entry.label for entry in self._entries(split, classes)).items():
-                yield from ((label + suffix, np.array(count)) for suffix in self._turns)
+                yield from (Row(np.array(count), label + turn) for turn in self._turns)
 
         rows = cached((str(self.root), split, classes, "counts"), self.version, produce)
         return Counter(dict(zip(rows.names, rows.values[rows.order].tolist(), strict=True)))
