@@ -14,12 +14,14 @@ ROUNDING = 0.01
 
 def of_array(array: NDArray[Any] | torch.Tensor) -> Image.Image:
     """Channels may come first or last. Where both would fit, a tensor has them first and an array last."""
-    shape, tensor = list(array.shape), isinstance(array, torch.Tensor)
-    if not (len(shape) == 2 or (len(shape) == 3 and (shape[0] in CHANNELS or shape[2] in CHANNELS))) or 0 in shape:
+    shape, is_tensor = list(array.shape), isinstance(array, torch.Tensor)
+    channels_first = len(shape) == 3 and shape[0] in CHANNELS
+    channels_last = len(shape) == 3 and shape[2] in CHANNELS
+    if not (len(shape) == 2 or channels_first or channels_last) or 0 in shape:
         raise ValueError(f"expected [height, width], with 1, 3 or 4 channels first or last, but its shape is {shape}")
     if isinstance(array, torch.Tensor):
         array = (array.float() if array.is_floating_point() else array).numpy(force=True)
-    if array.ndim == 3 and shape[0] in CHANNELS and (tensor or shape[2] not in CHANNELS):
+    if channels_first and (is_tensor or not channels_last):
         array = array.transpose(1, 2, 0)
     if array.dtype.kind not in "buif":
         raise ValueError(f"its pixels are {array.dtype}, and not real numbers")
@@ -32,7 +34,8 @@ def of_array(array: NDArray[Any] | torch.Tensor) -> Image.Image:
 def of_deep_grey(image: Image.Image) -> Image.Image | None:
     """A grey picture of over 8 bits, or a signed one, which Pillow's own conversion would clip. Else None."""
     tags: Any = getattr(image, "tag_v2", {})
-    bits, signed = tags.get(TiffImagePlugin.BITSPERSAMPLE, [0])[0], tags.get(TiffImagePlugin.SAMPLEFORMAT, [1])[0] == 2
+    bits = tags.get(TiffImagePlugin.BITSPERSAMPLE, [0])[0]
+    signed = tags.get(TiffImagePlugin.SAMPLEFORMAT, [1])[0] == 2
     if not (signed or image.mode.startswith(("I", "F"))):
         return None
     values = np.asarray(image)
@@ -50,7 +53,7 @@ def of_deep_grey(image: Image.Image) -> Image.Image | None:
 def of_file(values: NDArray[Any], *, inverted: bool) -> Image.Image:
     """A file holds signed bytes or words only for measurements, such as a scan's, which have no black or white."""
     measured = values.dtype.kind == "i" and values.itemsize <= 2
-    image = shown(values, None if not measured else (values.min(), values.max()))
+    image = shown(values, (values.min(), values.max()) if measured else None)
     return image.point(lambda level: 255 - level) if inverted else image
 
 

@@ -42,7 +42,8 @@ class Preprocessing:
     def __call__(self, image: Image.Image) -> Pixels:
         if self.ink:
             image = ImageOps.invert(image.convert("L"))
-        if self.resize and self.stepwise and (self.stretch or max(image.size) <= LONGEST_STRIP * min(image.size)):
+        is_strip = max(image.size) > LONGEST_STRIP * min(image.size)
+        if self.resize and self.stepwise and (self.stretch or not is_strip):
             image = self._resized_then_cropped(image, self.resize)
         elif image.size != (self.size, self.size):
             image = self._centre(image)
@@ -56,6 +57,9 @@ class Preprocessing:
         return image.resize((self.size, self.size), self.resample, box)
 
     def _resized_then_cropped(self, image: Image.Image, shorter: int) -> Image.Image:
-        width, height = (shorter if self.stretch else int(shorter * side / min(image.size)) for side in image.size)
+        if self.stretch:
+            width = height = shorter
+        else:
+            width, height = (int(shorter * side / min(image.size)) for side in image.size)
         left, top = (width - self.size) // 2, (height - self.size) // 2
         return image.resize((width, height), self.resample).crop((left, top, left + self.size, top + self.size))

@@ -29,6 +29,7 @@ MOST_PIXELS = 150_000_000
 SUFFIXES = frozenset(
     ".avif .bmp .gif .heic .heif .jfif .jp2 .jpe .jpeg .jpg .pbm .pgm .png .ppm .tif .tiff .webp".split()  # noqa: SIM905
 )
+TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 # What sets each EXIF orientation upright.
 UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -72,28 +73,24 @@ def read_image(picture: Picture) -> Image.Image:
             return _decoded(io.BytesIO(picture if isinstance(picture, bytes) else picture.read()))
         raise ValueError("expected a path, a file's bytes, a PIL image, an array or a tensor")
     except UnidentifiedImageError:
-        raise UserError(f"{name} is not an image, whatever its name says. Replace or remove it.") from None
+        raise UserError(
+            f"{name} is not an image, or its header is damaged. If a viewer shows it, save it again from there."
+        ) from None
     except Exception as error:  # Decoding damaged bytes can raise nearly anything.
         reason = getattr(error, "strerror", None) or error
         raise UserError(f"{name} cannot be read: {reason}. Replace or remove it.") from None
 
 
 def _decoded(file: BinaryIO) -> Image.Image:
-    try:
+    """Pillow reads every picture but the TIFFs whose type of number it lacks or scrambles."""
+    is_tiff = file.read(4) in TIFF_STARTS
+    file.seek(0)
+    if not is_tiff:
+        return _as_shown(Image.open(file))
+    with suppress(Exception):  # tifffile then reads it, or says what is wrong.
         image = Image.open(file)
         if not _misread(image):
             return _as_shown(image)
-    except Exception:
-        # Pillow gives up on a PNG or a JPEG for its metadata, and on a TIFF for its type of number.
-        file.seek(0)
-        start = file.read(8)
-        if start.startswith(b"\x89PNG"):
-            return _as_shown(Image.open(io.BytesIO(start + b"".join(_picture_chunks(file)))))
-        if start.startswith(b"\xff\xd8"):
-            file.seek(2)
-            return _as_shown(Image.open(io.BytesIO(start[:2] + b"".join(_picture_segments(file)))))
-        if not start.startswith((b"II", b"MM")):
-            raise
     file.seek(0)
     return _as_shown(_tiff(file))
 
@@ -107,23 +104,6 @@ def _misread(image: Image.Image) -> bool:
     return image.tag_v2.get(PLANAR_CONFIGURATION) == 2 and image.tag_v2.get(BITSPERSAMPLE, [1])[0] > 8
 
 
-def _picture_chunks(file: BinaryIO) -> Iterator[bytes]:
-    """Those chunks of a PNG that decide what it shows."""
-    while head := file.read(8):
-        rest = file.read(int.from_bytes(head[:4]) + 4)
-        if head[4:] in (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"eXIf", b"IEND"):
-            yield head + rest
-
-
-def _picture_segments(file: BinaryIO) -> Iterator[bytes]:
-    """A JPEG's segments up to the scan, less any metadata but its turn and its colour transform; then all the rest."""
-    while len(head := file.read(4)) == 4 and head[1] != 0xDA:
-        rest = file.read(max(0, int.from_bytes(head[2:]) - 2))
-        if head[1] < 0xE0 or (rest.startswith((b"Exif", b"Adobe")) and len(rest) >= 12):
-            yield head + rest
-    yield head + file.read()
-
-
 def _tiff(file: BinaryIO) -> Image.Image:
     import tifffile
 
@@ -132,7 +112,10 @@ def _tiff(file: BinaryIO) -> Image.Image:
         _check_size(page.imagewidth, page.imagelength)
         if page.photometric > tifffile.PHOTOMETRIC.RGB:
             raise ValueError("this TIFF is damaged, or is neither grey nor RGB")
-        values = np.atleast_3d(np.moveaxis(page.asarray(), 0, -1) if page.axes.startswith("S") else page.asarray())
+        values = page.asarray()
+        if page.axes.startswith("S"):  # The bands are stored one after another.
+            values = np.moveaxis(values, 0, -1)
+        values = np.atleast_3d(values)
         extras = enumerate(page.extrasamples, page.samplesperpixel - len(page.extrasamples))
         alphas = [band for band, kind in extras if kind != tifffile.EXTRASAMPLE.UNSPECIFIED]
         colours = 3 if page.samplesperpixel - len(alphas) >= 3 else 1  # Maps often tag their colours as grey bands.
@@ -158,6 +141,8 @@ def _as_shown(image: Image.Image) -> Image.Image:
     if image.has_transparency_data:
         straight = image.convert("LA") if image.mode == "La" else image
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), straight.convert("RGBA"))
-    image = image.convert("RGB") if turn is None else image.convert("RGB").transpose(turn)
+    image = image.convert("RGB")
+    if turn is not None:
+        image = image.transpose(turn)
     image.info = {}  # Or a second reading would turn it again.
     return image
