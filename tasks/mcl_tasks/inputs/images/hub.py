@@ -7,11 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mcl import Encoder, Scope, UserError
+from mcl import Encoder, Scope, UserError, files
 from mcl.random import seeded
-from mcl_tasks.inputs.hub import Pretrained, from_pretrained, loading
+from mcl_tasks.inputs.hub import Pretrained, from_pretrained, load_network, loading
 from mcl_tasks.inputs.images.preprocessing import Preprocessing
 from mcl_tasks.inputs.images.processor import imitate
+from mcl_tasks.inputs.layers import stacked_layers
 
 DEFAULT_BACKBONE = "facebook/dinov2-small"
 IMAGENET_MEAN, IMAGENET_STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
@@ -23,18 +24,34 @@ class HubModel(Pretrained):
     mean: list[float]
     std: list[float]
     preprocessing: Preprocessing | None = None
-    """The model's own. Format 1 noted none."""
+    """The model's own, if it is known."""
     bgr: bool = False
+    projected_by: str | None = None
+    """transformers' class for a vision tower with a projection, which `AutoModel` would leave out."""
 
     @staticmethod
     def find(name: str) -> "HubModel":
         return Pretrained.locate(name).studied(HubModel, _study)
 
+    @property
+    def network(self) -> Any:
+        return load_network(self.projected_by or "AutoModel", self.name, self.version)
+
 
 def _study(source: Pretrained) -> HubModel:
     """Try the model out, and refuse it unless it gives one steady vector for a picture."""
     found = imitate(from_pretrained("AutoImageProcessor", source.name, source.revision), source.name)
-    model = HubModel(source.name, source.revision, 0, found.mean, found.std, found.preprocessing, found.bgr)
+    saved_as = files.read_json(source.file("config.json")).get("architectures") or []
+    model = HubModel(
+        source.name,
+        source.revision,
+        width=0,
+        mean=found.mean,
+        std=found.std,
+        preprocessing=found.preprocessing,
+        bgr=found.bgr,
+        projected_by=next((name for name in saved_as if name.endswith("VisionModelWithProjection")), None),
+    )
     with loading(source.name), seeded(0), torch.no_grad():
         pictures = torch.randn(1, *found.preprocessing.shape).expand(1, 2, -1, -1, -1)
         first, second = HubEncoder(model)(pictures, Scope())[0]
@@ -44,10 +61,10 @@ def _study(source: Pretrained) -> HubModel:
 
 
 class HubEncoder(Encoder):
-    """Gives the class token, or else the pooled output, or else the last layer's mean. It loads on first use.
+    """Gives the first there is of: the projection, the class token, the pooled output and the last layer's mean.
 
     With `layers`, an image gets [layers, width]: that vector, then the mean and the spread over the picture of the
-    layers a half, three quarters and all of the way through. Zeros pad the narrower ones.
+    layers a half, three quarters and all of the way through. The network loads on first use.
     """
 
     def __init__(self, model: HubModel, *, layers: bool = False) -> None:
@@ -65,7 +82,9 @@ class HubEncoder(Encoder):
         # CLIP and its kin have a tower for texts as well.
         run = getattr(network, "get_image_features", network)
         output = run(pixel_values=pixels.flip(1) if self.model.bgr else pixels, output_hidden_states=self.layers)
-        if hasattr(getattr(network, "embeddings", None), "cls_token"):
+        if self.model.projected_by:
+            features = output.image_embeds
+        elif hasattr(getattr(network, "embeddings", None), "cls_token"):
             features = output.last_hidden_state[:, 0]
         elif getattr(output, "pooler_output", None) is not None:
             features = output.pooler_output.flatten(1)
@@ -83,11 +102,12 @@ def _places(state: Tensor) -> Tensor:
 
 
 def _with_layers(features: Tensor, states: tuple[Tensor, ...]) -> Tensor:
-    parts = [features.float()]
-    for depth in sorted({(len(states) - 1) * quarters // 4 for quarters in (2, 3, 4)} if states else ()):
+    layers = [features.float()]
+    depths = {(len(states) - 1) * quarters // 4 for quarters in (2, 3, 4)} if states else set()
+    for depth in sorted(depths):
         places = _places(states[depth]).float()
         places = F.layer_norm(places, places.shape[-1:])  # A few places have huge norms, and would drown the rest.
         mean = places.mean(1)
-        parts += [mean, (places - mean[:, None]).square().mean(1).sqrt()]
-    width = max(part.shape[1] for part in parts)
-    return torch.stack([F.pad(part, (0, width - part.shape[1])) for part in parts], 1)
+        spread = (places - mean[:, None]).square().mean(1).sqrt()
+        layers += [mean, spread]
+    return stacked_layers(layers)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict
 from hashlib import file_digest, sha256
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any, Self
 
 import numpy as np
@@ -16,7 +16,6 @@ from pydantic import TypeAdapter
 from torch import Tensor, nn
 
 from mcl import Scope, UserError
-from mcl.runtime.hardware import pick_device
 from mcl_tasks.inputs.base import Embedded, Graph, Input, one_column
 from mcl_tasks.inputs.images.encoder import ImageEncoder
 from mcl_tasks.inputs.images.hub import DEFAULT_BACKBONE, HubEncoder, HubModel
@@ -36,9 +35,15 @@ class Photos(Input):
 
     def __init__(self, encoder: ImageEncoder, device: str, mixed_precision: bool = False) -> None:
         self.encoder, self.preprocess = encoder.eval(), encoder.preprocess
-        self.precision = Precision(mixed_precision, pick_device(device))
+        self.precision = Precision(mixed_precision, device)
         self.hub = encoder.backbone.model if isinstance(encoder.backbone, HubEncoder) else None
-        self.at_once, self.width = self.preprocess.at_once, self.hub.width if self.hub else None
+        self.at_once = self.preprocess.at_once
+        self.width = self.hub.width if self.hub else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Weights on a GPU would need one to be unpickled. They go back there when they are next used."""
+        self.encoder.backbone.to("cpu")
+        return self.__dict__
 
     @classmethod
     def of_backbone(cls, backbone: str, device: str, mixed_precision: bool) -> Self:
@@ -60,24 +65,28 @@ class Photos(Input):
     def items(self, X: Any) -> Iterable[Picture]:
         if isinstance(X, str | os.PathLike | bytes | Image):
             raise UserError("Expected a list of pictures, but got a single one. Put it in a list.")
-        if isinstance(X, np.ndarray | Tensor) and X.ndim in (2, 3) and not (X.dtype == object and X.ndim == 2):
-            if X.ndim == 2 or X.shape[2] in CHANNELS or (isinstance(X, Tensor) and len(X) in CHANNELS):
-                return [X]
-            if len(X) in CHANNELS[1:] or X.shape[2] < 8:
-                logger.warning(
-                    "An array of shape %s is read as %d grey pictures. If it is one, put it in a list.", X.shape, len(X)
-                )
-            return list(X)
-        return one_column(X)
+        if not isinstance(X, np.ndarray | Tensor) or X.ndim not in (2, 3):
+            return one_column(X)
+        if X.ndim == 2:
+            return one_column(X) if X.dtype == object else [X]
+        channels_last = X.shape[2] in CHANNELS
+        channels_first = isinstance(X, Tensor) and len(X) in CHANNELS
+        if channels_last or channels_first:
+            return [X]
+        if len(X) in CHANNELS[1:] or X.shape[2] < 8:
+            logger.warning(
+                "An array of shape %s is read as %d grey pictures. If it is one, put it in a list.", X.shape, len(X)
+            )
+        return list(X)
 
     def embed(self, items: list[Picture]) -> list[Embedded | UserError]:
-        read = [self._pixels(item) for item in items]
-        sound = [each for each in read if not isinstance(each, UserError)]
-        rows = iter(self._features(torch.from_numpy(np.stack(sound))) if sound else ())
-        return [
-            each if isinstance(each, UserError) else Embedded(next(rows), sha256(each.tobytes()).hexdigest()[:16])
-            for each in read
-        ]
+        results = [self._pixels(item) for item in items]
+        sound = {place: pixels for place, pixels in enumerate(results) if not isinstance(pixels, UserError)}
+        if sound:
+            rows = self._features(torch.from_numpy(np.stack(list(sound.values()))))
+            for (place, pixels), features in zip(sound.items(), rows, strict=True):
+                results[place] = Embedded(features, sha256(pixels.tobytes()).hexdigest()[:16])
+        return results
 
     def _pixels(self, picture: Picture) -> Any:
         try:
@@ -99,7 +108,8 @@ class Photos(Input):
 
     def graph(self, features: Tensor) -> Graph:
         pixels = torch.zeros(2, *self.preprocess.shape, dtype=torch.uint8)
-        return Graph(_FromPixels(self.encoder), {"pixels": pixels}, about={"preprocessing": asdict(self.preprocess)})
+        module = _FromPixels(self.encoder).to("cpu")
+        return Graph(module, {"pixels": pixels}, about={"preprocessing": asdict(self.preprocess)})
 
     def name(self, item: Picture) -> str | None:
         file = self.file(item)
@@ -129,8 +139,16 @@ class Photos(Input):
             return image_files(path)
         return None if is_table(path) else [path]
 
-    def of_cell(self, cell: str, folder: Path) -> Path:
-        return Path(cell) if os.path.exists(cell) and not os.path.exists(folder / cell) else folder / cell  # noqa: PTH110
+    def of_cell(self, cell: str, folder: Path) -> Path | UserError:
+        """A table that was saved on Windows has backslashes between its folders' names."""
+        spellings = cell, cell.replace("\\", "/")
+        for spelling in spellings:
+            for path in (folder / spelling, Path(spelling)):
+                if os.path.exists(path):  # noqa: PTH110 (Path's own raises for a name that is too long)
+                    return path
+        if PureWindowsPath(cell).is_absolute() and not Path(cell).is_absolute():
+            return UserError(f"{cell} is a path on a Windows machine. Give the paths from the table's own folder.")
+        return folder / spellings[1]
 
 
 class _FromPixels(nn.Module):
