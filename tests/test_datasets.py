@@ -356,13 +356,19 @@ WHOLE = pickle.dumps({"image_data": np.zeros(1000)})
 def test_a_bad_download_is_never_kept(name, body, length, md5, serve):
     with pytest.raises(UserError, match="Nothing was kept"):
         download({serve("good.pkl", WHOLE): None, serve(name, body, length): md5}, Path("data/set"))
-    assert [path for path in Path("data").iterdir() if path.suffix != ".lock"] == []
+    assert [path for path in Path().glob("data/*") if path.suffix != ".lock"] == []
 
 
 def test_a_download_takes_the_place_of_an_empty_folder(serve):
     Path("data/set").mkdir(parents=True)
     download({serve("a.pkl", WHOLE): None}, Path("data/set"))
     assert Path("data/set/a.pkl").read_bytes() == WHOLE
+
+
+def test_a_download_removes_what_a_killed_one_left(serve):
+    put("data/.partial-set/set/half.pkl", WHOLE[:500])
+    download({serve("a.pkl", WHOLE): None}, Path("data/set"))
+    assert [path.name for path in Path("data").rglob("*.pkl")] == ["a.pkl"]
 
 
 def test_no_connection_names_the_remedy(serve):

@@ -4,7 +4,6 @@ import logging
 import shutil
 import sys
 import tarfile
-import tempfile
 import zipfile
 from collections.abc import Mapping
 from importlib.metadata import version
@@ -18,23 +17,16 @@ logger = logging.getLogger(__name__)
 
 def download(sources: Mapping[str, str | None], folder: Path) -> None:
     """Fetch and unpack `sources` (address -> MD5). A pickle with no published MD5 must load whole."""
-    import pooch
-
-    pooch.get_logger().setLevel("ERROR")
-    # Zenodo is reported to refuse the HTTP library's own name.
-    agent = {"User-Agent": f"mcl-toolkit/{version('mcl-toolkit')}"}
     with files.locked(folder), files.writing(folder):
         if folder.exists() and any(folder.iterdir()):
             return
-        with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".partial-") as temporary:
-            staged = Path(temporary) / folder.name
+        temporary = folder.with_name(f"{files.PARTIAL}{folder.name}")
+        staged = temporary / folder.name
+        shutil.rmtree(temporary, ignore_errors=True)  # A download that was killed has left it.
+        try:
             for address, md5 in sources.items():
-                name = address.rpartition("/")[2]
-                logger.info("Downloading %s", address)
                 try:
-                    downloader = pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), headers=agent)
-                    file = pooch.retrieve(address, md5 and f"md5:{md5}", name, temporary, downloader=downloader)
-                    _unpack(Path(file), staged)
+                    _unpack(_fetch(address, md5, temporary), staged)
                 except (OSError, ValueError, tarfile.TarError, zipfile.BadZipFile) as error:
                     reason = "no connection" if "Max retries" in str(error) else error
                     raise UserError(
@@ -44,6 +36,20 @@ def download(sources: Mapping[str, str | None], folder: Path) -> None:
             if folder.exists():
                 folder.rmdir()  # Windows renames nothing onto a folder, even an empty one.
             staged.rename(folder)
+        finally:
+            shutil.rmtree(temporary, ignore_errors=True)
+
+
+def _fetch(address: str, md5: str | None, folder: Path) -> Path:
+    import pooch
+
+    pooch.get_logger().setLevel("ERROR")
+    logger.info("Downloading %s", address)
+    # Zenodo is reported to refuse the HTTP library's own name.
+    agent = {"User-Agent": f"mcl-toolkit/{version('mcl-toolkit')}"}
+    downloader = pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), headers=agent)
+    name = address.rpartition("/")[2]
+    return Path(pooch.retrieve(address, md5 and f"md5:{md5}", name, folder, downloader=downloader))
 
 
 def _unpack(file: Path, folder: Path) -> None:
