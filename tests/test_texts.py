@@ -102,7 +102,7 @@ def test_vectors_in_scikit_learn():
     assert clone(model).get_params() == model.get_params()
     with pytest.raises(NotFittedError):
         clone(model).predict(X)
-    for wrong, message in [(X.iloc[:, :3], "Expected 4 features"), (X * np.nan, "NaN"), (X.iloc[0], "Reshape")]:
+    for wrong, message in [(X.iloc[:, :3], "missing:\n- petal width"), (X * np.nan, "NaN"), (X.iloc[0], "Reshape")]:
         with pytest.raises(UserError, match=message):
             model.predict(wrong)
 
@@ -121,7 +121,7 @@ def test_pickle_deepcopy_and_clone(kind, tiny_bert, tiny_vit, photos):
         np.testing.assert_allclose(twin.predict_proba(X), expected, atol=1e-6)
 
 
-@pytest.mark.parametrize("stages", [None, "dense", "prompt"])
+@pytest.mark.parametrize("stages", [None, "dense", "prompt not pooled"])
 def test_onnx_takes_tokens_of_any_length(tiny_bert, stages):
     folder = with_stages(tiny_bert, stages) if stages else tiny_bert
     model, texts = Classifier(folder).fit(TEXTS, LABELS), ["rain", "my lost card pin my wet card storm", "my pin"]

@@ -85,15 +85,19 @@ class TextEncoder(nn.Module):
     def __init__(self, model: TextModel) -> None:
         super().__init__()
         self.stages, self.width = model.stages, model.width
-        # Some models leave their prompt's tokens out of the pooling.
-        self.prompt_length = self.stages[0].preprocess(["a"], prompt=model.prompt).get("prompt_length", 0)
+        self.unpooled_tokens = 0
+        if not all(getattr(stage, "include_prompt", True) for stage in self.stages):
+            self.unpooled_tokens = self.stages[0].preprocess(["a"], prompt=model.prompt).get("prompt_length", 0)
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
         network, *later_stages = self.stages
         output = network({"input_ids": input_ids, "attention_mask": attention_mask})
         states = output["all_layer_embeddings"]
+        # The library can leave a prompt out of the pooling itself, but not in a way that ONNX can hold.
+        places = torch.arange(input_ids.shape[1], device=input_ids.device)
+        output["attention_mask"] = attention_mask * (places >= self.unpooled_tokens)
+        output["token_embeddings"] = output["token_embeddings"].float()
         with torch.autocast(input_ids.device.type, enabled=False):
-            output |= {"token_embeddings": output["token_embeddings"].float(), "prompt_length": self.prompt_length}
             for stage in later_stages:
                 output = stage(output)
         layers = [output["sentence_embedding"][:, : self.width]]
