@@ -18,7 +18,7 @@ from mcl.learners.pretrain import Pretrain
 from mcl.runtime.hardware import keep_freed_memory
 from mcl.storage.runs import Run
 from mcl_tasks import Images
-from mcl_tasks.classification.episodes import cross_entropy
+from mcl_tasks.classification.episodes import cross_entropy, image_spec
 from mcl_tasks.classification.pretraining import Pretraining
 
 TEACHER_WEIGHT = 10
@@ -49,7 +49,7 @@ class Taught(Pretraining):
 
     @cached_property
     def spec(self):
-        return self.spec_for(sum(self.widths), self.shots)
+        return image_spec(self.network, sum(self.widths), self.shots)
 
     def answers(self, rows, labels):
         features = [each[rows].to(labels.device) for each in self.targets]

@@ -128,7 +128,7 @@ def test_onnx_gives_the_same_scores(source, model, cli):
 def test_damaged_and_newer_models_are_named(model, cli):
     model.save("model")
     tensors, notes = files.read_tensors(Path("model"))
-    files.write_tensors(Path("newer"), tensors, notes | {"format": 3})
+    files.write_tensors(Path("newer"), tensors, notes | {"format": notes["format"] + 1})
     whole = Path("model").read_bytes()
     Path("cut").write_bytes(whole[:-9])
     Path("edited").write_bytes(whole.replace(b"two words", b"two birds"))

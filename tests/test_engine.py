@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -42,7 +43,7 @@ def test_the_same_seed_gives_the_same_result_and_leaves_the_callers_generator_al
 
 @pytest.mark.parametrize("keep", ["best", "last"])
 def test_the_chosen_weights_are_kept_and_a_moved_run_opens(keep):
-    learner, history = trained(replace(SHORT, rate=1.0, optimizer="adam", schedule="constant", keep=keep), out="run")
+    learner, history = trained(replace(SHORT, rate=0.5, optimizer="adam", schedule="constant", keep=keep), out="run")
     best = min(row["mse"] for row in history)
     assert history[-1]["mse"] > best
     expected = best if keep == "best" else history[-1]["mse"]
@@ -142,8 +143,10 @@ group = weakref.ref(torch.distributed.group.WORLD)
 
 def test_two_processes_make_the_same_updates_as_one_and_end_their_group(cli):
     """One launch runs every command, since it takes longer than they do."""
-    plain = f"{FAST} --steps 3 --set optimizer=sgd --set rate=0.1 --set dropout=0 --json"
-    commands = {name: f"{command} {plain}" for name, command in COMMANDS.items()}
+    plain = f"{FAST} --steps 3 --set optimizer=sgd --set rate=0.1 --json"
+    commands = {
+        name: re.sub(r"--steps \d+|--set dropout=\S+", "", command) + f" {plain}" for name, command in COMMANDS.items()
+    }
     commands["pretrain"] += " --set mixed_precision=false"  # bf16 rounds each process's share of a gradient on its own.
     Path("commands").write_text("\n".join(f"{command} --out two-{name}" for name, command in commands.items()))
     Path("several.py").write_text(SEVERAL_COMMANDS)

@@ -44,17 +44,18 @@ def test_classification_follows_equations_2_to_5(method):
 @pytest.mark.parametrize("method", ["mcl", "amcl", "amcl-ridge"])
 def test_regression_follows_equations_8_9_4_and_5(method):
     learner, support, query = toy(method, "values", components=4)
-    E = learner.bank.components[:, 0]
+    parts = learner.head if method == "amcl-ridge" else learner
+    E = parts.bank.components[:, 0]
     for task, outputs in enumerate(learner(support)(query.x)):
         x, y = support.x[task], support.y[task, :, 0]
-        p = learner.context.after(learner.context.each(torch.cat([x, y[:, None]], 1)).mean(0))
-        z = torch.stack([cosine(p, theta) for theta in learner.bank.keys])
+        p = parts.context.after(parts.context.each(torch.cat([x, y[:, None]], 1)).mean(0))
+        z = torch.stack([cosine(p, theta) for theta in parts.bank.keys])
         B, asked = (F.pad(phi(learner, each), (0, 1), value=1.0) @ E.T for each in (x, query.x[task]))
         if method == "amcl":
             for alpha in learner.log_step_sizes.exp() / B.square().sum(1).mean():
                 z = z - alpha * 2 * B.T @ (B @ z - y) / len(x)
         if method == "amcl-ridge":
-            root = (learner.log_ridge / 2).exp()
+            root = (learner.head.log_ridge / 2).exp()
             z = torch.linalg.lstsq(torch.cat([B, root * torch.eye(4)]), torch.cat([y, root * z])[:, None]).solution[
                 :, 0
             ]
@@ -65,9 +66,9 @@ def test_regression_follows_equations_8_9_4_and_5(method):
 def test_ridge_intervals_are_a_gaussian_process_posterior(components):
     learner, support, query = toy("amcl-ridge", "values", outputs=2, components=components, summarise=False)
     x = torch.cat([support.x[0], query.x[0]])
-    both = torch.einsum("nf,cof->onc", F.pad(phi(learner, x), (0, 1), value=1.0), learner.bank.components)
-    mean, log_spread = both @ learner.prior_scores
-    K = both[0] @ both[0].T + (learner.log_ridge + 2 * log_spread).exp().diag()
+    both = torch.einsum("nf,cof->onc", F.pad(phi(learner, x), (0, 1), value=1.0), learner.head.bank.components)
+    mean, log_spread = both @ learner.head.prior_scores
+    K = both[0] @ both[0].T + (learner.head.log_ridge + 2 * log_spread).exp().diag()
     n = support.x.shape[1]
     gain = K[n:, :n] @ K[:n, :n].inverse()
     outputs = learner(support)(query.x)[0]

@@ -43,7 +43,7 @@ def test_the_manuals_commands(index, cli, monkeypatch):
     """The first command is interrupted halfway, so that the second has something to resume."""
     first, resume, *rest = (line.removeprefix("mcl ") for line in blocks(PAGE, "sh")[index].splitlines())
     run, step = Run(first.split()[-1]), Trainer.step
-    unbroken = cli(first, BRIEF, "--out unbroken --json").json
+    unbroken = cli(first.replace(str(run.folder), "unbroken"), BRIEF, "--json").json
 
     def interrupted(trainer, number):
         if number == 3:

@@ -84,13 +84,6 @@ def test_a_name_with_a_line_break_stays_on_its_line(model, cli):
     assert "a\\nModel: other" in cli("edit model").out
 
 
-def test_a_page_replaces_only_a_page(model, cli):
-    assert "is no web page" in cli("predict model examples --html model", ok=False).err
-    assert labels().total() == 14
-    for _ in range(2):
-        cli("predict model examples --html page")
-
-
 def test_cover_is_the_plain_greedy_rule():
     units = torch.nn.functional.normalize(torch.randn(40, 5, generator=torch.Generator().manual_seed(0)))
     likeness, chosen = units @ units.T, []

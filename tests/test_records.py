@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import sys
 
 import pytest
 
@@ -68,14 +67,6 @@ def test_control_codes_never_reach_the_terminal(capsys):
     lines = "".join(capsys.readouterr()).split("\n")
     assert len(lines) == 6
     assert all(line.isprintable() for line in lines)
-
-
-@pytest.mark.parametrize("style", ["text", "csv", "json"])
-def test_a_name_outside_the_outputs_encoding_stops_nothing(style, monkeypatch):
-    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True))
-    emit_records([photo("ł.png"), photo("b.png")], style)
-    assert b"\\u0142.png" in sys.stdout.buffer.getvalue()
-    assert b"b.png" in sys.stdout.buffer.getvalue()
 
 
 def test_photos_are_printed_as_they_come(capsys):

@@ -80,7 +80,7 @@ def test_remarks_name_a_missing_task_column_and_a_row_out_of_range(model, caplog
     assert not caplog.text
     model.predict({"Subject": [99, 7], "day": ["2024-01-08", "2024-02-20"]})
     assert "no column 'id', so all its rows are taken as id 99" in caplog.text
-    assert "'2024-02-20' in column 'day' lies outside the training range (2024-01-01 to 2024-02-19)" in caplog.text
+    assert "column 'day' lies outside the training range (within 2024-01-01 to 2024-02-19)" in caplog.text
 
 
 def test_a_sentinel_among_known_rows_is_refused_and_loses_nothing(model):

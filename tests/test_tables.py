@@ -139,11 +139,11 @@ def test_what_would_mislead_on_another_table_is_named(caplog):
 
 def test_few_series_are_cross_validated_and_then_all_fitted(caplog):
     rows = pd.read_csv(write(lines())).query("id < 's2'")
-    run = plan("regress", table=rows, task="id", x="t", y="y", ridge=0.01, steps=1, validation_episodes=2)
+    run = plan("regress", table=rows, task="id", x="t", y="y", method="amcl-ridge", steps=1, validation_episodes=2)
     everyone = run.tasks.series["test"]
     assert sorted(everyone) == sorted(run.tasks.series["train"] + run.tasks.series["val"]) == sorted(set(rows.id))
     score, fold = run.test(2 * len(everyone)), Table(rows, task="id", x="t", y="y", fold=1)
-    learner = mcl.AMCLRidge(fold.spec, summarise=False)
+    learner = mcl.AMCLRidge(fold.spec)
     mcl.train(learner, fold, run.recipe)
     alone = mcl.evaluate(learner, fold, 2 * fold.distinct("test"))
     for whole, part in ((score, alone), (score.beside["mixed"], alone.beside["mixed"])):

@@ -207,14 +207,21 @@ def _pairs(texts: list[str] | None) -> dict[str, str]:
 def export(
     model: Annotated[Path, Argument(help="A model file, or a run.", show_default=False)],
     out: Annotated[Path, Option(help="The .onnx file to write.")],
+    series: Annotated[str | None, Option(help="Which series to predict, if a regressor knows several.")] = None,
     method: o.OwnMethod = None,
     pooling: o.OwnPooling = None,
 ) -> None:
     """Write a model as ONNX, for use without this package."""
     with working():
-        from mcl_tasks import open_model
+        from mcl_tasks import Regressor, open_model
+        from mcl_tasks.opening import refuse
 
-        open_model(model, device="cpu", learner=method, **o.own_pooling(pooling)).export(out)
+        opened = open_model(model, device="cpu", learner=method, **o.own_pooling(pooling))
+        if isinstance(opened, Regressor):
+            opened.export(out, series=series)
+        else:
+            refuse(f"a {opened.kind}", series=series)
+            opened.export(out)
     emit(None, [f"Wrote {out}"], False)
 
 

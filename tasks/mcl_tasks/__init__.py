@@ -7,6 +7,7 @@ from mcl_tasks.classification.tasks import Images
 from mcl_tasks.classification.tasksets import TaskSets
 from mcl_tasks.experiments.domain import Domain
 from mcl_tasks.experiments.experiment import load, plan
+from mcl_tasks.regression.prediction import Prediction
 from mcl_tasks.regression.regressor import Regressor
 from mcl_tasks.regression.sinusoid import Sinusoid
 from mcl_tasks.regression.table import Table
@@ -35,6 +36,7 @@ __all__ = [
     "Domain",
     "Images",
     "Policy",
+    "Prediction",
     "Regressor",
     "Reinforcement",
     "Sinusoid",

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mcl import UserError
 from mcl_tasks.inputs.tables.columns import Column, encode
 from mcl_tasks.inputs.tables.dates import DateOrder
 from mcl_tasks.inputs.tables.numbers import DecimalMark
@@ -30,12 +31,14 @@ class Layout:
     columns: list[Column]
     ranges: list[tuple[float, float]]
     least: float | None = None
+    decimal: DecimalMark | None = None
+    dates: DateOrder | None = None
 
     def encode(
         self, sheet: Sheet, columns: list[Column], decimal: DecimalMark | None, dates: DateOrder | None
     ) -> tuple[Tensor, dict[int, str]]:
         """The rows' numbers, and what is wrong with each row that cannot be used. Unusual rows draw a remark."""
-        encoded, faults = encode(sheet, columns, decimal, dates), dict[int, str]()
+        encoded, faults = self._numbers(sheet, columns, decimal, dates), dict[int, str]()
         for place, column in enumerate(each for each in columns for _ in range(each.width)):
             values, (low, high) = encoded[:, place], self.ranges[place]
             impossible = values.abs() > ABSURD
@@ -50,6 +53,18 @@ class Layout:
                     "Check the units, and trust the intervals less."
                 )
         return encoded, faults
+
+    def _numbers(
+        self, sheet: Sheet, columns: list[Column], decimal: DecimalMark | None, dates: DateOrder | None
+    ) -> Tensor:
+        """What the user said of the training table settles whatever this one leaves open."""
+        as_trained = decimal or self.decimal, dates or self.dates
+        try:
+            return encode(sheet, columns, decimal, dates)
+        except UserError:
+            if as_trained == (decimal, dates):
+                raise
+            return encode(sheet, columns, *as_trained)
 
 
 def _written(column: Column, standardised: float) -> str:

@@ -1,5 +1,6 @@
 """Learners on tables give a mean and the log of a spread. This scores those, and turns them into intervals."""
 
+from numbers import Real
 from statistics import NormalDist
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy.special import gammaincinv
 from torch import Tensor
 
 from mcl import MLP, Examples, Spec, UserError
+from mcl.errors import quoted
 from mcl_tasks.inputs.tables.columns import Column
 
 LEVEL = 0.9
@@ -48,8 +50,15 @@ def rounding(column: Column) -> float:
 
 
 def check_level(level: float) -> None:
-    if not 0 < level < 1:
-        raise UserError(f"An interval's level lies between 0 and 1, and {level:g} does not. For 95%, give 0.95.")
+    if not (isinstance(level, Real) and 0 < level < 1):
+        raise UserError(
+            f"An interval's level is one number between 0 and 1, and {quoted(level)} is not. For 95%, give 0.95."
+        )
+
+
+def floor(least: float | None) -> float:
+    """The lowest prediction for a target whose least known value is this, or None if it may be negative."""
+    return -np.inf if least is None else least / 10
 
 
 def interval(outputs: Tensor, target: Column, least: float | None, level: float = LEVEL) -> tuple[Values, ...]:
@@ -60,11 +69,10 @@ def interval(outputs: Tensor, target: Column, least: float | None, level: float 
     """
     standard, log_spread = np.moveaxis(outputs.double().numpy(force=True), -1, 0)
     mean, spread, tail = target.restore(standard), np.exp(log_spread) * target.spread, (1 - level) / 2
+    mean = mean.clip(min=floor(least))
     if not least:
-        half, floor = -NormalDist().inv_cdf(tail) * spread, -np.inf if least is None else 0
-        mean = mean.clip(min=floor)
-        return mean, (mean - half).clip(min=floor), mean + half
-    mean = mean.clip(min=least / 10)
+        half = -NormalDist().inv_cdf(tail) * spread
+        return mean, (mean - half).clip(min=floor(least)), mean + half
     # Below a shape of 1 a gamma distribution piles up at 0, and its interval would hide the spread.
     shape = np.square(mean / spread).clip(min=1)
     low, high = (gammaincinv(shape, share) for share in (tail, 1 - tail))

@@ -24,6 +24,7 @@ from mcl_tasks.inputs.tables.dates import DateOrder
 from mcl_tasks.inputs.tables.numbers import DecimalMark
 from mcl_tasks.inputs.tables.reading import Sheet
 from mcl_tasks.model import Model
+from mcl_tasks.regression.export import export
 from mcl_tasks.regression.layout import Layout
 from mcl_tasks.regression.measurements import check_named, unnamed
 from mcl_tasks.regression.outputs import LEVEL, Values, check_level, interval, rounding, spec_for
@@ -76,8 +77,15 @@ class Regressor(Model):
     def _private(self) -> str | None:
         return f"the {len(self._rows):,} rows that it adapted to" if len(self._rows) else None
 
-    def export(self, path: str | Path) -> None:
-        raise NotImplementedError
+    def export(self, path: str | Path, *, series: str | None = None) -> None:
+        """Write ONNX, from one series' inputs to its prediction and spread. Of several, name the `series`."""
+        names = list(self.counts_) or [""]
+        if series is None and len(names) == 1:
+            series = names[0]
+        if series is None or str(series) not in names:
+            raise UserError(f"An ONNX file predicts one series. Choose one with --series: {listed(names)}.")
+        known = self._supports([str(series)])[0]
+        export(self._learner, known, self._layout.columns, self._least, Path(path))
 
     @property
     def counts_(self) -> dict[str, int]:
@@ -192,14 +200,24 @@ class Regressor(Model):
 
     def _answer(self, asked: dict[str, Tensor], level: float) -> tuple[Values, ...]:
         """The prediction and the interval at each series' encoded inputs, end to end."""
-        known, target = self._known_rows(), self._layout.columns[-1]
-        long = [name for name in asked if len(known.get(name, ())) > MOST_KNOWN]
+        pairs = list(zip(self._supports(list(asked)), asked.values(), strict=True))
+        return interval(predict_each(self._learner, pairs), self._layout.columns[-1], self._least, level)
+
+    def _supports(self, names: list[str]) -> list[Tensor]:
+        """The rows that each of these series is predicted from."""
+        known = self._known_rows()
+        long = [name for name in names if len(known.get(name, ())) > MOST_KNOWN]
         if long and isinstance(self._learner, AMCLProcess):  # Its cost is cubic in them.
             logger.warning(f"Series with over {MOST_KNOWN} known rows use that many, evenly spread: {len(long)}.")
             known |= {name: thinned(known[name]) for name in long}
-        outputs = predict_each(self._learner, [(known.get(name, self._rows[:0]), x) for name, x in asked.items()])
+        return [known.get(name, self._rows[:0]) for name in names]
+
+    @property
+    def _least(self) -> float | None:
+        """One negative value among the known rows shows that the target is not always positive."""
+        target = self._layout.columns[-1]
         negative = (target.restore(self._rows[:, -1].numpy()) < -rounding(target)).any()
-        return interval(outputs, target, None if negative else self._layout.least, level)
+        return None if negative else self._layout.least
 
     def _names(self, sheet: Sheet, known: list[str]) -> list[str]:
         """Each row's series."""

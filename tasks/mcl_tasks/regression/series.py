@@ -88,6 +88,13 @@ class Series:
         return places.gather(1, (places >= lengths).argsort(stable=True))
 
 
+def support_of(known: Tensor) -> Examples:
+    """From encoded rows [series, rows, inputs + 1]. A series with none gets one of padding."""
+    count = known.shape[1]
+    rows = known if count else known.new_zeros(len(known), 1, known.shape[-1])
+    return Examples(rows[..., :-1], rows[..., -1:], torch.full(rows.shape[:2], count > 0))
+
+
 @torch.no_grad()
 def predict_each(learner: Learner, pairs: list[tuple[Tensor, Tensor]]) -> Tensor:
     """The outputs, end to end, for each series' known rows and asked inputs. Series of like size share a batch."""
@@ -96,9 +103,7 @@ def predict_each(learner: Learner, pairs: list[tuple[Tensor, Tensor]]) -> Tensor
     for (count, bits), members in grouped((size, index) for index, size in enumerate(sizes)).items():
         at_once = max(1, ROWS_AT_ONCE // (count + count**2 // 128 + 2**bits))  # Known rows cost memory in pairs.
         for batch in (members[start : start + at_once] for start in range(0, len(members), at_once)):
-            known = torch.stack([pairs[index][0] for index in batch])
-            rows = known if count else known.new_zeros(len(batch), 1, known.shape[-1])
-            predictor = learner(Examples(rows[..., :-1], rows[..., -1:], torch.full(rows.shape[:2], count > 0)))
+            predictor = learner(support_of(torch.stack([pairs[index][0] for index in batch])))
             x = pad_sequence([pairs[index][1] for index in batch], batch_first=True)
             answers = torch.cat([predictor(part) for part in x.split(MOST_QUERIES, 1)], 1)
             outputs |= {index: answer[: len(pairs[index][1])] for index, answer in zip(batch, answers, strict=True)}
