@@ -5,13 +5,14 @@ from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
 import torch
 from scipy import stats
 
 import mcl
-from mcl_tasks import Regressor, Table
+from mcl_tasks import Regressor, Table, plan
 from mcl_tasks.inputs.tables.columns import Column
 from mcl_tasks.regression.outputs import interval
 
@@ -109,3 +110,20 @@ def test_it_survives_pickle_copy_and_a_file(model):
     expected = model.predict({"day": DAYS}).high
     for other in (pickle.loads(pickle.dumps(model)), deepcopy(model), Regressor.load("model")):
         np.testing.assert_array_equal(other.predict({"day": DAYS}).high, expected)
+
+
+@pytest.mark.parametrize("method", ["amcl-process", "amcl-ridge"])
+def test_onnx_predicts_as_the_regressor_does(method, cli):
+    rng = np.random.default_rng(0)
+    rows = {"id": np.repeat(range(12), 6), "t": [*range(6)] * 12, "diet": np.repeat(["a", "b"] * 6, 6)}
+    rows["y"] = rng.normal(rows["t"], 0.3) - rows["id"]
+    settings = {"task": "id", "x": ["t", "diet"], "y": "y", "fold": 0, "steps": 2, "validation_episodes": 2}
+    plan("regress", table=rows, method=method, episodes=2, **settings).run("run", quiet=True)
+    model = Regressor.from_run("run").fit({"id": [1, 1, 2], "t": [0, 2, 1], "diet": [*"bba"], "y": [-1, 1.5, 4]})
+    model.save("model")
+    assert "--series: 1, 2" in cli("export model --out model.onnx", ok=False).err
+    cli("export model --series 1 --out model.onnx")
+    expected = model.predict({"id": [1] * 3, "t": [1, 3.5, 5], "diet": ["b"] * 3}, level=0.6826894921)
+    inputs = np.array([[1, 0, 1], [3.5, 0, 1], [5, 0, 1]], float)
+    prediction, spread = onnxruntime.InferenceSession("model.onnx").run(None, {"inputs": inputs})
+    np.testing.assert_allclose([prediction, prediction + spread], [expected.prediction, expected.high], atol=1e-4)

@@ -75,7 +75,7 @@ class Regressor(Model):
         return ModelFile(self.kind, notes, self._learner.state_dict(), {"rows": self._rows})
 
     def _private(self) -> str | None:
-        return f"the {len(self._rows):,} rows that it adapted to" if len(self._rows) else None
+        return "the rows that it adapted to" if len(self._rows) else None
 
     def export(self, path: str | Path, *, series: str | None = None) -> None:
         """Write ONNX, from one series' inputs to its prediction and spread. Of several, name the `series`."""

@@ -184,7 +184,9 @@ class Classifier(Model, ClassifierMixin, TransformerMixin, BaseEstimator):  # ty
         labels = self._headings("label", label, ["label"])
         entries = read_table(assembly.input, table, columns, labels, sheet, Path(folder) if folder else None)
         gaps = NO_CATEGORY - {str(name).casefold() for name in (self._known.classes if self._known else ())}
-        kept = [entry for entry in entries if entry.label.casefold() not in gaps or isinstance(entry.item, UserError)]
+        kept = [
+            entry for entry in entries if str(entry.label).casefold() not in gaps or isinstance(entry.item, UserError)
+        ]
         if len(kept) < len(entries):
             logger.warning(
                 "Passed over %d of %d rows, whose label is empty or NA.", len(entries) - len(kept), len(entries)

@@ -14,6 +14,7 @@ from mcl_tasks.inputs.base import BlankError, Embedded, Input
 from mcl_tasks.inputs.embedding import embed
 from mcl_tasks.inputs.folders import label_of, read_classes, refuse_parts, visible
 from mcl_tasks.inputs.tables.columns import labels as spelled_alike
+from mcl_tasks.inputs.tables.numbers import Exact
 from mcl_tasks.inputs.tables.reading import Sheet
 
 Record = dict[str, Any]
@@ -76,35 +77,52 @@ def read_pile(source: Input, paths: Sequence[Path], columns: list[str], sheet: s
 def read_table(
     source: Input, table: Any, columns: list[str], labels: list[str], sheet: str | None, folder: Path | None = None
 ) -> list[Entry]:
-    """Every row. The items and their labels are under the first of these headings that the table has."""
+    """Every row. The items are under the first of the `columns` that the table has, and their labels under `labels`."""
     if isinstance(table, str | Path) and Path(table).is_dir():
         raise UserError(f"{table} is a folder, but this classifier takes {source.kind}. Give a table of them.")
     if not source.columns:
         raise UserError(f"A classifier of {source.kind} reads no files. Call its fit and predict from Python.")
-    refusals = []
-    for label, column in product(labels or [""], columns):
-        try:
-            rows = Sheet(table, [column, label] if label else [column], sheet=sheet, every_row=True)
-            break
-        except UserError as error:
-            refusals.append(error)
-    else:
-        raise refusals[0]
-
-    names = spelled_alike(rows, label) if label else [""] * len(rows.lines)
-
-    def entry(index: int, cell: str) -> Entry:
+    rows, column = _sheet_with(table, columns, labels, sheet)
+    row_labels = _labels(rows, labels, typed=not isinstance(table, str | Path))
+    entries = []
+    for index, cell in enumerate(rows.cells[column]):
         item = source.of_cell(_unguarded(cell), folder or rows.path.parent)
         others = {name: cells[index] for name, cells in rows.others.items()}
         row = {"line": rows.lines[index], "inputs": {column: cell}, "others": others}
-        return Entry(
-            UserError(rows.faults[index]) if index in rows.faults else item,
-            {"path": str(item)} if isinstance(item, Path) else row,
-            _unguarded(names[index]),
-            rows.where(index),
-        )
+        place = {"path": str(item)} if isinstance(item, Path) else row
+        fault = UserError(rows.faults[index]) if index in rows.faults else None
+        entries.append(Entry(fault or item, place, row_labels[index], rows.where(index)))
+    return entries
 
-    return [entry(index, cell) for index, cell in enumerate(rows.cells[column])]
+
+def _sheet_with(table: Any, columns: list[str], labels: list[str], sheet: str | None) -> tuple[Sheet, str]:
+    """The table, and the heading of its items. It needs one of the `labels`, if there are any."""
+    refusals = []
+    for label, column in product(labels or [None], columns):
+        needed, optional = [column, label] if label else [column], [each for each in labels if each != label]
+        try:
+            return Sheet(table, needed, optional, sheet, every_row=True), column
+        except UserError as error:
+            refusals.append(error)
+    raise refusals[0]
+
+
+def _labels(rows: Sheet, headings: list[str], *, typed: bool) -> list[Any]:
+    """Each row's label, from whichever of these columns is filled in. With `typed`, whole numbers stay numbers."""
+    found: list[Any] = [""] * len(rows.lines)
+    present = [heading for heading in headings if heading in rows.columns]
+    for heading in present:
+        for index, name in enumerate(map(_unguarded, spelled_alike(rows, heading))):
+            if name and found[index] not in ("", name):
+                raise UserError(
+                    f"{rows.cite(heading, index)} differs from the label in column '{present[0]}'. "
+                    f"Say which holds the labels: --label {heading} or --label {present[0]}"
+                )
+            found[index] = name or found[index]
+    cells = [cell for heading in present for cell in rows.cells[heading] if cell]
+    if typed and all(isinstance(cell, Exact) and cell.removeprefix("-").isdecimal() for cell in cells):
+        return [name and int(name) for name in found]
+    return found
 
 
 def _unguarded(cell: str) -> str:

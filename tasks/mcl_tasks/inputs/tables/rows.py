@@ -41,7 +41,7 @@ def as_text(cell: Any) -> str:
         return str(cell).strip()
     if isinstance(cell, float | np.floating) and np.isfinite(cell):
         # Workbooks, and frames with gaps, keep whole numbers as floats.
-        return str(int(cell)) if float(cell).is_integer() else Exact(cell)
+        return Exact(int(cell) if float(cell).is_integer() else cell)
     if pd.isna(cell) is True:  # For a list in a cell, pandas answers with an array.
         return ""
     return Exact(f"{cell}")
