@@ -27,6 +27,7 @@ from mcl.learners.mcl import AMCL, MCL
 from mcl.learners.metric import Cosine, Matching, ProtoNet, Relation
 from mcl.learners.online import Memory, Online
 from mcl.learners.processes.mixture import AMCLProcess
+from mcl.learners.recurrent import RL2
 from mcl.learners.ridge import AMCLRidge
 from mcl.learners.whitened import Whitened
 from mcl.protocol import Examples, Given, Spec
@@ -38,8 +39,8 @@ from mcl.training.engine import train
 from mcl.training.evaluation import evaluate
 
 __all__ = [
-    "AMCL", "ANIL", "CAVIA", "L2AE", "L2AED", "MAML", "MCL", "METHODS", "MLP", "AMCLProcess", "AMCLRidge", "Concat",
-    "Cosine", "Encoder", "Examples", "Given", "HeadLearner", "Learner", "Matching", "Memory", "MetaComponents",
-    "MetaSGD", "Online", "Pooled", "ProtoNet", "Recipe", "Relation", "Scope", "Score", "Spec",
+    "AMCL", "ANIL", "CAVIA", "L2AE", "L2AED", "MAML", "MCL", "METHODS", "MLP", "RL2", "AMCLProcess", "AMCLRidge",
+    "Concat", "Cosine", "Encoder", "Examples", "Given", "HeadLearner", "Learner", "Matching", "Memory",
+    "MetaComponents", "MetaSGD", "Online", "Pooled", "ProtoNet", "Recipe", "Relation", "Scope", "Score", "Spec",
     "TaskRandom", "Tasks", "UserError", "Whitened", "check_learner", "evaluate", "train",
 ]  # fmt: skip
