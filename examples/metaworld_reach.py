@@ -49,9 +49,12 @@ class Hand(gymnasium.Wrapper):
         return 0 * self.start, {}
 
     def step(self, action):
-        seen, rewards, _, truncated, infos = zip(*(self.env.step([*action, 0]) for _ in range(10)), strict=True)
-        success = any(info["success"] for info in infos)
-        return seen[-1][:3] - self.start, sum(rewards), False, truncated[-1], {"success": success}
+        total, success = 0.0, False
+        for _ in range(10):
+            seen, reward, _, truncated, info = self.env.step([*action, 0])
+            total += reward
+            success |= bool(info["success"])
+        return seen[:3] - self.start, total, False, truncated, {"success": success}
 
 
 # The arm has arrived after 15 actions, so training saves the rest. The test has the benchmark's whole episodes.

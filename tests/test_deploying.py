@@ -74,6 +74,11 @@ def test_stored_runs_open_as_policies(folder):
     np.testing.assert_array_equal(*(policy.predict(np.float32([0.1, 0]))[0] for policy in (opened, collected)))
 
 
+def test_a_policy_whose_file_lacks_its_discount_does_not_guess_one():
+    with pytest.raises(mcl.UserError, match=r"Policy\.from_run"):
+        Policy.load(FIXTURES / "format-2" / "policy").explore(gymnasium.make("mcl/Navigation-v0"))
+
+
 class Recording(gymnasium.Wrapper):
     def __init__(self, env):
         super().__init__(env)

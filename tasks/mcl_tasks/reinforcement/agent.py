@@ -68,7 +68,9 @@ class Agent(Controller):
 
     def act(self, observation: Any) -> Any:
         """The most likely action, in the environment's own space. The memory moves on only with `observe`."""
-        return self._choose(observation, self._memory, episode_start=None, deterministic=True)[0]
+        flat = flattened(self._design.observation_space, observation)
+        self._chosen = self._choose(self._memory, flat, episode_start=False, deterministic=True)
+        return self._design.actions.to_env(self._chosen.state.action)[0]
 
     def predict(
         self, observation: Any, state: Arrays | None = None, episode_start: Any = None, deterministic: bool = True
@@ -83,8 +85,11 @@ class Agent(Controller):
         if unobserved and not self._remarked:
             self._remarked = True
             logger.warning(NO_REWARDS)
-        moves, chosen = self._choose(observation, before, episode_start, deterministic)
-        return moves, chosen.arrays()
+        space = self._design.observation_space
+        count = batch_size(space, observation)
+        self._chosen = self._choose(before, flattened(space, observation, count or 1), episode_start, deterministic)
+        moves = self._design.actions.to_env(self._chosen.state.action)
+        return (moves if count else moves[0]), self._chosen.arrays()
 
     def observe(
         self,
@@ -132,12 +137,8 @@ class Agent(Controller):
         write_onnx(_Step(self._actor), inputs, ["action", "next_state"], self._design.layout, Path(path))
 
     @torch.no_grad()
-    def _choose(
-        self, observation: Any, before: _Moment, episode_start: Any, deterministic: bool
-    ) -> tuple[Any, _Moment]:
-        space = self._design.observation_space
-        batch = batch_size(space, observation)
-        flat = flattened(space, observation, batch or 1)
+    def _choose(self, before: _Moment, flat: Tensor, episode_start: Any, deterministic: bool) -> _Moment:
+        """Read a batch of observations. The new state holds the actions."""
         count, remembered = len(flat), len(before.reward)
         if remembered not in (1, count):
             raise UserError(
@@ -145,15 +146,14 @@ class Agent(Controller):
                 "Call reset() before you change their number."
             )
         state = State(*(field.expand(count, -1) for field in before.state))
-        if episode_start is not None:
+        if np.any(episode_start):
             with blaming():
                 state = state.restarted(_flags("episode_start", episode_start, count))
         # A reward that was never given is read as training's mean, which tells the memory the least.
         reward = before.reward.nan_to_num(float(self._actor.learner.scaffold.rewards.mean)).expand(count)
         state, _ = self._actor(state, flat, reward, torch.zeros(count), self._noise(count, deterministic))
-        self._chosen = _Moment(State(*(field.clone() for field in state)), torch.full((count,), torch.nan))
-        moves = self._design.actions.to_env(state.action)
-        return (moves if batch else moves[0]), self._chosen
+        # `observe` writes into these, so they must share nothing with the state before.
+        return _Moment(State(*(field.clone() for field in state)), torch.full((count,), torch.nan))
 
     def _last_observations(self, observations: Any, infos: Sequence[Mapping[str, Any]], count: int) -> Tensor:
         space = self._design.observation_space

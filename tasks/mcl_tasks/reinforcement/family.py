@@ -106,16 +106,16 @@ class Family:
     def pools(self) -> dict[str, Pool]:
         """Where each split's tasks come from."""
         given = method_of(self.env, "task_splits") if self.sample_task is None else self.sample_task
-        if given is None and not method_of(self.env, "sample_tasks"):
+        # An environment that is made for each task cannot be asked before there are tasks.
+        draws_its_own = not self.remade and method_of(self.env, "sample_tasks") is not None
+        if given is None and not draws_its_own:
             raise UserError("The environment has no tasks. Give it a sample_tasks(count) method, or pass sample_task=.")
-        usual = self._own_task if given is None or isinstance(given, Mapping) else given
-        pools: dict[str, Pool] = dict.fromkeys(SPLITS, usual)
         if isinstance(given, Mapping):
-            if "train" in given:
-                pools = dict.fromkeys(SPLITS, given["train"])
-            elif self.remade or not method_of(self.env, "sample_tasks"):
+            if "train" not in given and not draws_its_own:
                 raise UserError(f"The splits are {', '.join(given)}, but training needs one named 'train'. Add it.")
-            pools |= given
+            pools: dict[str, Pool] = dict.fromkeys(SPLITS, given.get("train", self._own_task)) | dict(given)
+        else:
+            pools = dict.fromkeys(SPLITS, self._own_task if given is None else given)
         for name, pool in pools.items():
             if not (callable(pool) or (isinstance(pool, list | tuple | range | np.ndarray) and len(pool))):
                 raise UserError(
@@ -138,7 +138,8 @@ class Family:
 
     def _own_task(self, generator: np.random.Generator) -> Any:
         inner = self.env.unwrapped
-        getattr(inner, "gym_env", inner).np_random = generator
+        inner = getattr(inner, "gym_env", inner)  # Shimmy keeps an environment of the old Gym there.
+        inner.np_random = generator
         return method_of(self.env, "sample_tasks")(1)[0]
 
     @cached_property

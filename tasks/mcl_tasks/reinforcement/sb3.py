@@ -82,7 +82,8 @@ def as_ppo(
             "Stable-Baselines3 takes no Tuple, no nested Dict and no discrete space with several axes. "
             "Flatten that space with a wrapper before training."
         )
-    if isinstance(moves := getattr(env, "action_space", None), spaces.Box) and not moves.is_bounded():
+    moves = getattr(env, "action_space", None)
+    if isinstance(moves, spaces.Box) and not moves.is_bounded():
         raise UserError("Stable-Baselines3 needs finite bounds on actions. Give the environment some, such as 1e10.")
     trained = {"encoder": encoder, "scaling": design.scaling, "width": design.spec.width, "trained": space}
     layout = {
@@ -94,7 +95,8 @@ def as_ppo(
         "ortho_init": False,
         "normalize_images": False,
     }
-    model, head = PPO(FromAnyStart, env, policy_kwargs=layout, **options), weights[: actions.size].clone()
+    model = PPO(FromAnyStart, env, policy_kwargs=layout, **options)
+    head = weights[: actions.size].clone()
     if isinstance(actions, Gaussian):
         radius, centre = (torch.tensor(values).flatten().float() for values in (actions.radius, actions.centre))
         head *= radius[:, None]

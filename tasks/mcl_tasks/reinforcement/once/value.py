@@ -23,9 +23,7 @@ def fitted_values(rollouts: Trials, observations: Tensor, discount: float) -> Te
     weight_of_last = discount ** (lengths - torch.arange(features.shape[2])).clamp(min=0)
     # value(now) - weight_of_last * value(last) should equal the discounted rewards in between.
     rows = (features - weight_of_last[..., None] * last) * rollouts.acted[..., None]
-    targets = discounted(rollouts.rewards, discount)
-    noise = RIDGE**0.5
-    weights = posterior.whole(
-        rows.flatten(1, 2).double() / noise, targets.flatten(1)[..., None].double() / noise
-    ).scores
-    return (features.flatten(1, 2) @ weights.float()).view(features.shape[:3])
+    targets = discounted(rollouts.rewards, discount)[..., None]
+    rows, targets = (each.flatten(1, 2).double() / RIDGE**0.5 for each in (rows, targets))
+    weights = posterior.whole(rows, targets).scores.float()
+    return (features.flatten(1, 2) @ weights).view(features.shape[:3])
