@@ -89,6 +89,20 @@ def tiny_vit(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="session")
+def tiny_bert(tmp_path_factory):
+    """A text model's folder, with random weights and a few words about cards and rain."""
+    from transformers import BertConfig, BertModel, BertTokenizer
+
+    folder = tmp_path_factory.mktemp("bert")
+    words = "[PAD] [UNK] [CLS] [SEP] [MASK] my card lost pin stolen rain wet cloud storm".split()  # noqa: SIM905
+    BertTokenizer({word: index for index, word in enumerate(words)}).save_pretrained(folder)
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2, "max_position_embeddings": 16}
+    BertModel(BertConfig(vocab_size=len(words), num_hidden_layers=1, **sizes)).save_pretrained(folder)
+    return folder
+
+
 @dataclass
 class Outcome:
     code: int

@@ -99,7 +99,7 @@ def test_a_classifier_of_photos(name, photos, tiny_vit):
 
 
 def test_a_classifier_of_texts(tiny_bert):
-    check_classifier(Classifier(tiny_bert), ["a b", "a a", "c b", "c c"], [0, 0, 1, 1])
+    check_classifier(Classifier(tiny_bert), ["my card", "lost pin", "wet cloud", "my rain"], [0, 0, 1, 1])
 
 
 def test_a_classifier_of_vectors():

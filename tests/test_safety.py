@@ -62,6 +62,7 @@ def run():
         ("edit model --rename ant=a --rename ant=b", "'ant' is given both"),
         ("predict model photos --json --csv", "--json or --csv"),
         ("predict model photos --text a --path b", "--text or --path"),
+        ("predict model photos --sheet one", "these are no tables"),
         ("predict model photos --method cosine", "no code of your own"),
         ("adapt photos --from model --decimal , --out new", "--decimal is not for a classifier"),
         ("adapt photos --method cosine --out new", "--method is not for a new classifier"),
@@ -82,6 +83,7 @@ def test_a_finished_run_refuses_what_it_cannot_use(run, cli):
     }.items():
         assert message in cli("resume run", flags, ok=False).err
     assert "finished already" in cli("resume run --table rows.csv").err
+    assert "not a workbook" in cli("predict run rows.csv --sheet one", ok=False).err
     assert "Leave out --device" in cli("predict run rows.csv --device cuda", ok=False).err
     assert "None of these runs needs" in cli("evaluate run run --method mcl", ok=False).err
 
@@ -314,10 +316,12 @@ def test_nor_does_the_report_of_an_earlier_run(cli):
     assert ("or fewer: 1." in page, "Ann'" in page, "Ann&" in page, "Fits" in page) == (True, False, False, False)
 
 
-def test_saving_says_what_a_model_holds_of_the_users_data(run, caplog):
+def test_saving_says_what_a_model_holds_of_the_users_data(run, tiny_bert, caplog):
     Regressor.from_run("run").save("empty")
     assert "share it only" not in caplog.text
     Regressor.from_run("run").fit({"day": ["2024-01-02"], "y": [9]}).save("regressor")
     Classifier("features").fit(np.eye(2), [0, 1]).save("classifier")
     assert "regressor holds the rows that it adapted to" in caplog.text
     assert "classifier holds the rows of its examples" in caplog.text
+    Classifier(tiny_bert).fit(["my card", "my rain"], [0, 1]).save("messages")
+    assert "messages holds the texts of its examples" in caplog.text

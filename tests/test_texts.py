@@ -34,17 +34,6 @@ ROWS = [(f"my {a} {b}", topic) for topic, words in TOPICS.items() for a in words
 TEXTS, LABELS = map(list, zip(*ROWS, strict=True))
 
 
-@pytest.fixture(scope="module")
-def tiny_bert(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("bert")
-    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "my", *TOPICS["card"], *TOPICS["rain"]]
-    BertTokenizer({word: index for index, word in enumerate(words)}).save_pretrained(folder)
-    torch.manual_seed(0)
-    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2, "max_position_embeddings": 16}
-    BertModel(BertConfig(vocab_size=len(words), num_hidden_layers=1, **sizes)).save_pretrained(folder)
-    return folder
-
-
 def test_features_are_those_of_transformers(tiny_bert):
     texts = ["rain", "my lost card pin"]
     tokenizer, network = AutoTokenizer.from_pretrained(tiny_bert), AutoModel.from_pretrained(tiny_bert)

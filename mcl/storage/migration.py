@@ -37,6 +37,8 @@ def config(stored: Json) -> Json:
         learner = _on_one_layer(learner)
         if "series" in tasks:
             stored = stored | {"private_plots": ["fits"]}  # Its titles are the series' names.
+            if str(tasks.get("table")).lower().endswith((".csv", ".tsv", ".txt")):
+                tasks = tasks | {"sheet": None}  # A text file has none, and one that was named was passed over.
     return stored | {"tasks": tasks, "learner": learner}
 
 

@@ -243,7 +243,7 @@ class Images(BackboneSettings, Tasks):
             )
         if self.hub:
             notes.append(
-                f"{Path(self.hub.name).name} was pretrained elsewhere, perhaps on these classes, "
+                f"{self.hub.title} was pretrained elsewhere, perhaps on these classes, "
                 "so the result is not comparable with backbones trained from scratch."
             )
         return notes

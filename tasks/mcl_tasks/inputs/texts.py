@@ -31,6 +31,7 @@ CHARACTERS_PER_TOKEN = 40
 class Texts(Input):
     kind = "texts"
     columns = ("text",)
+    disclosed = "the texts"
 
     def __init__(self, model: TextModel, device: str, mixed_precision: bool) -> None:
         self.model, self.width = model, model.width

@@ -53,6 +53,7 @@ class Head:
         """The layers' scores. They are slow to fit, so a model file keeps them."""
         return tuple(self._kernels.scores(self._refined(support.x), support)[0].tolist()) if self._kernels else ()
 
+    @torch.no_grad()
     def fit(self, support: Examples, scores: Scores) -> Judge:
         predictor = self._predictor(support, scores)
         class_sums = support.y[0].T @ self._units(support.x[0])
@@ -63,6 +64,7 @@ class Head:
 
         return judge
 
+    @torch.no_grad()
     def left_out(self, support: Examples, scores: Scores) -> tuple[Tensor, Tensor]:
         """What the judge would say of each example, had it not seen that one."""
         predictor = self._predictor(support, scores)

@@ -395,6 +395,8 @@ class Classifier(Model, ClassifierMixin, TransformerMixin, BaseEstimator):  # ty
 
     def _pile(self, source: Input, paths: Sequence[str | Path], column: str | None, sheet: str | None) -> list[Entry]:
         paths = [paths] if isinstance(paths, str | Path) else paths
+        if (column or sheet) and all(source.files(Path(path)) is not None for path in paths):
+            raise UserError("A column or a sheet is named, but these are no tables. Leave that out.")
         return read_pile(source, [*map(Path, paths)], self._headings("column", column, source.columns), sheet)
 
 

@@ -40,10 +40,12 @@ def file_grids(path: Path, wanted: list[str], sheet: str | None) -> list[Grid]:
         content = _unpacked(path, content)
     except (OSError, EOFError, RuntimeError, BadZipFile, lzma.LZMAError, zlib.error) as error:
         raise UserError(f"{path} cannot be unpacked: {error}. Fetch it again, or unpack it yourself.") from None
-    if content.startswith(_PARQUET):
-        return [parquet_grid(path, content, wanted)]
     if content.startswith(_WORKBOOK):
         return workbook_grids(path, content, sheet)
+    if sheet is not None:
+        raise UserError(f"{path} is not a workbook, so it has no sheet '{sheet}'. Leave out --sheet.")
+    if content.startswith(_PARQUET):
+        return [parquet_grid(path, content, wanted)]
     return text_grids(path, content)
 
 
