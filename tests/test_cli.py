@@ -12,7 +12,7 @@ from mcl.learners.l2ae import ChannelAttention
 from mcl.storage.runs import Run
 from mcl_tasks import Images, Sinusoid, load
 from mcl_tasks.classification.analyses import _with_outliers
-from mcl_tasks.experiments.domain import Domain, methods_for
+from mcl_tasks.domain import Domain, methods_for
 from mcl_tasks.experiments.experiment import Experiment
 from mcl_tasks.experiments.registry import DOMAINS
 

@@ -153,6 +153,15 @@ def test_a_policys_onnx_file_acts_as_it_does(method, kinds, cli):
         np.testing.assert_allclose(actions, [policy.predict(each)[0] for each in seen[:count]], rtol=1e-5)
 
 
+def test_a_policy_that_adapts_its_extractor_exports():
+    extractor = torch.nn.Linear(2, 3)
+    tasks, env = Reinforcement(extractor=extractor, horizon=5, rollouts=2), gymnasium.make("mcl/Navigation-v0")
+    policy, seen = Policy(mcl.MAML(tasks.spec)).explore(env), np.float32([[0.1, -0.2]])
+    policy.export("policy.onnx")
+    (actions,) = onnxruntime.InferenceSession("policy.onnx").run(None, {"observation": seen})
+    np.testing.assert_allclose(actions, policy.predict(seen)[0], rtol=1e-4)
+
+
 @pytest.mark.skipif(np.__version__.startswith("1."), reason="Stable-Baselines3 pickled NumPy 2's arrays in these files")
 @pytest.mark.parametrize("name", ["plain", "extractor", "discrete"])
 def test_release_2s_ppo_files_act_as_they_did(name):

@@ -33,17 +33,32 @@ def imported_by(path):
 
 
 IMPORTS = {module: set(imported_by(path)) for module, path in SOURCES.items()}
-DOMAINS = sorted({domain.tasks.__module__.rpartition(".")[0] for domain in registry.DOMAINS.values()})
-ABOVE_DOMAINS = [f"mcl_tasks.experiments.{name}" for name in ("experiment", "registry", "sweep", "comparing")]
 FORBIDDEN = {
     "mcl": ["mcl_tasks", "mcl_envs", "mcl_cli", "gymnasium", "matplotlib"],
-    "mcl.encoders": ["mcl.learners", "mcl.protocol", "mcl.tasks"],
-    "mcl.learners": ["mcl.tasks", "mcl.training.engine", "mcl.storage.runs", "mcl.files"],
     "mcl_envs": ["mcl", "mcl_tasks", "mcl_cli", "torch"],
     "mcl_tasks": ["mcl_cli", "typer"],
-    "mcl_tasks.inputs": [*DOMAINS, "mcl_tasks.experiments", "mcl_tasks.model", "mcl.learners", "mcl.tasks"],
-    **{domain: [*ABOVE_DOMAINS, *(other for other in DOMAINS if other != domain)] for domain in DOMAINS},
+    "mcl_tasks.inputs": ["mcl.learners", "mcl.tasks"],
 }
+DOMAINS = sorted({".".join(domain.tasks.__module__.split(".")[:2]) for domain in registry.DOMAINS.values()})
+FORBIDDEN |= {domain: [other for other in DOMAINS if other != domain] for domain in DOMAINS}
+
+
+def storeys(folder):
+    """Each room of a package, with its row in that package's table."""
+    table = (
+        (ROOT / "docs" / "architecture.md").read_text("utf-8").partition(f"| In `{folder}/` |")[2].partition("\n\n")[0]
+    )
+    rows = [re.findall(r"`(\w+)", line.split("|")[1]) for line in table.splitlines()[2:]]
+    return {room: storey for storey, rooms in enumerate(rows) for room in rooms}
+
+
+@pytest.mark.parametrize("folder", ["mcl", "tasks/mcl_tasks"])
+def test_no_import_runs_upward(folder):
+    package, storey = folder.rpartition("/")[2], storeys(folder)
+    inside = {module: module.split(".")[1] for module in SOURCES if module.startswith(f"{package}.")}
+    assert set(inside.values()) == storey.keys()
+    edges = [(module, other) for module in inside for other in IMPORTS[module] if other in inside]
+    assert [(module, other) for module, other in edges if storey[inside[other]] > storey[inside[module]]] == []
 
 
 def within(module, room):

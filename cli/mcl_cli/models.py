@@ -90,7 +90,7 @@ def adapt(
         import mcl_tasks
 
         columns = o.given(text=text, path=path, label=label, labels=labels, sheet=sheet, decimal=decimal, dates=dates)
-        others = {"html": html, "learner": method} | o.own_pooling(pooling)
+        others: dict[str, Any] = {"html": html, "learner": method} | o.own_pooling(pooling)
         model = mcl_tasks.adapt(examples, out, start=start, backbone=backbone, device=device, **others, **columns)
         if isinstance(model, mcl_tasks.Classifier):
             value, lines = _about_classifier(model)
@@ -217,11 +217,9 @@ def export(
         from mcl_tasks.opening import refuse
 
         opened = open_model(model, device="cpu", learner=method, **o.own_pooling(pooling))
-        if isinstance(opened, Regressor):
-            opened.export(out, series=series)
-        else:
+        if not isinstance(opened, Regressor):
             refuse(f"a {opened.kind}", series=series)
-            opened.export(out)
+        opened.export(out, **o.given(series=series))
     emit(None, [f"Wrote {out}"], False)
 
 

@@ -1,6 +1,6 @@
 """The encoders' contract, the perceptron, and the wrapper that makes any module an encoder."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from itertools import chain, pairwise
 from typing import TYPE_CHECKING, Self
@@ -68,8 +68,14 @@ class Folded(Encoder):
     def forward(self, x: Tensor, scope: Scope) -> Tensor:
         pairs = zip(self.module.named_parameters(), self.ranks, strict=True)
         per_task = {name: weight for (name, weight), rank in pairs if weight.dim() > rank}
-        if per_task:
-            features = torch.vmap(lambda w, x: torch.func.functional_call(self.module, w, (x,)))(per_task, x)
-        else:
+        if not per_task:
             features = self.module(x.flatten(0, 1)).unflatten(0, x.shape[:2])
+        elif len(x) == 1:  # A deployed policy has one task, and vmap cannot be exported.
+            features = self._with({name: weight[0] for name, weight in per_task.items()}, x[0])[None]
+        else:
+            features = torch.vmap(self._with)(per_task, x)
         return scope.drop(self, features)
+
+    def _with(self, weights: Mapping[str, Tensor], batch: Tensor) -> Tensor:
+        features: Tensor = torch.func.functional_call(self.module, dict(weights), (batch,))
+        return features

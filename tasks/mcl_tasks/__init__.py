@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from mcl_tasks.classification.tasks import Images
 from mcl_tasks.classification.tasksets import TaskSets
-from mcl_tasks.experiments.domain import Domain
+from mcl_tasks.domain import Domain
 from mcl_tasks.experiments.experiment import load, plan
 from mcl_tasks.regression.prediction import Prediction
 from mcl_tasks.regression.regressor import Regressor

@@ -4,7 +4,7 @@ from mcl.learners.pretrain import Pretrain
 from mcl_tasks.classification.plots import image_plots
 from mcl_tasks.classification.pretraining import Pretraining
 from mcl_tasks.classification.tasks import Images
-from mcl_tasks.experiments.domain import Domain, Settings, if_taken, methods_for
+from mcl_tasks.domain import Domain, Settings, if_taken, methods_for
 from mcl_tasks.inputs.images.backbones import BACKBONES, is_run
 from mcl_tasks.inputs.images.hub import DEFAULT_BACKBONE
 

@@ -29,11 +29,11 @@ from mcl_tasks.classification.datasets.source import Source
 from mcl_tasks.classification.episodes import WHOLE_NETWORK_DEFAULTS, accuracy, draw_rows, episode, image_spec
 from mcl_tasks.classification.feeds import Feed, embedded, embedder, image_encoder
 from mcl_tasks.classification.principal import align, narrow_new_bank
-from mcl_tasks.experiments.published import published
 from mcl_tasks.inputs.cache import Rows
 from mcl_tasks.inputs.images.backbones import Backbone, BackboneSettings
 from mcl_tasks.inputs.images.encoder import ImageEncoder
 from mcl_tasks.inputs.images.preprocessing import Pixels
+from mcl_tasks.published import published
 
 # After this many, under 2% of the earlier running statistics is left.
 SETTLING_EPISODES = 40

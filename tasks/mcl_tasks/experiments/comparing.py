@@ -8,7 +8,7 @@ from mcl.runtime.hardware import pick_device
 from mcl.storage import building
 from mcl.storage.runs import Run
 from mcl.training.results import Results, summarise
-from mcl_tasks.experiments.domain import Settings
+from mcl_tasks.domain import Settings
 from mcl_tasks.experiments.experiment import Experiment
 from mcl_tasks.experiments.registry import CATALOGUE
 

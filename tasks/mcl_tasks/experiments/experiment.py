@@ -22,7 +22,7 @@ from mcl.training.engine import Callback
 from mcl.training.evaluation import final_test
 from mcl.training.results import Results
 from mcl_tasks import plotting
-from mcl_tasks.experiments.domain import Domain, Settings
+from mcl_tasks.domain import Domain, Settings
 from mcl_tasks.experiments.planning import divide
 from mcl_tasks.experiments.registry import CATALOGUE, domain_named
 

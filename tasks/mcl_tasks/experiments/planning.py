@@ -4,7 +4,7 @@ from mcl import METHODS, Learner, Recipe, UserError
 from mcl.runtime.plugins import own_name
 from mcl.settings import check_names, redeclared, setting_names
 from mcl.storage.building import methods
-from mcl_tasks.experiments.domain import Domain, Settings
+from mcl_tasks.domain import Domain, Settings
 
 PARTS = ("tasks", "learner", "recipe")
 

@@ -6,7 +6,7 @@ from typing import Any
 from mcl import METHODS, Tasks, UserError
 from mcl.storage.building import Catalogue
 from mcl_tasks.classification.presets import IMAGES, PRETRAINING
-from mcl_tasks.experiments.domain import Domain, Settings
+from mcl_tasks.domain import Domain, Settings
 from mcl_tasks.regression.presets import GP, SINUSOID, TABLE
 from mcl_tasks.reinforcement.presets import REINFORCEMENT
 

@@ -15,7 +15,7 @@ from mcl.files import read_json, write_json
 from mcl.runtime import distributed
 from mcl.storage.runs import Run
 from mcl.training.results import Results, finite, over_seeds, same_tasks, score_of
-from mcl_tasks.experiments.domain import Domain, Settings
+from mcl_tasks.domain import Domain, Settings
 from mcl_tasks.experiments.experiment import Experiment
 
 logger = logging.getLogger(__name__)

@@ -1,6 +1,6 @@
 """Regression's presets."""
 
-from mcl_tasks.experiments.domain import Domain, Settings, if_taken, methods_for, no_preset
+from mcl_tasks.domain import Domain, Settings, if_taken, methods_for, no_preset
 from mcl_tasks.regression.gp import GaussianCurves
 from mcl_tasks.regression.plots import gp_plots, sinusoid_plots, table_plots
 from mcl_tasks.regression.sinusoid import Sinusoid

@@ -13,7 +13,7 @@ from torch import Tensor
 from mcl import MLP, Examples, Given, Learner, Recipe, Score, Spec, TaskRandom, Tasks
 from mcl.protocol import Predictor
 from mcl.settings import NonNegative, Share
-from mcl_tasks.experiments.published import published
+from mcl_tasks.published import published
 
 LIMIT = 5.0
 TEST_POINTS = 1000

@@ -1,7 +1,7 @@
 """Meta-RL's presets."""
 
 from mcl import UserError
-from mcl_tasks.experiments.domain import Domain, Settings, if_taken, methods_for, no_preset
+from mcl_tasks.domain import Domain, Settings, if_taken, methods_for, no_preset
 from mcl_tasks.reinforcement.plots import reinforcement_plots
 from mcl_tasks.reinforcement.tasks import Reinforcement
 

@@ -98,7 +98,7 @@ def read_table(
 def _sheet_with(table: Any, columns: list[str], labels: list[str], sheet: str | None) -> tuple[Sheet, str]:
     """The table, and the heading of its items. It needs one of the `labels`, if there are any."""
     refusals = []
-    for label, column in product(labels or [None], columns):
+    for label, column in product(labels or [""], columns):
         needed, optional = [column, label] if label else [column], [each for each in labels if each != label]
         try:
             return Sheet(table, needed, optional, sheet, every_row=True), column
