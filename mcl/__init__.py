@@ -5,12 +5,12 @@
 A method is a kind of component and a way to score it. `mcl.learners` pairs them.
 
     method         components                       scores                                     default for
-    mcl            linear heads (components.py)     cosine to a summary (sets.py)              online meta-RL
+    mcl            linear heads (components.py)     cosine to a summary of sets.py             online meta-RL
     amcl           the same                         that, then descent (inner.py)              sinusoids, navigation,
                                                                                                image episodes
     amcl-ridge     for values, the same             solved for (posterior.py)
                    for classes, layers (kernels.py) descent on the leave-one-out loss          photos, texts, vectors
-    amcl-process   processes (processes.py)         evidence (posterior.py)                    tables
+    amcl-process   processes (processes.py)         evidence, by Bayes' rule                   tables
 """
 
 from mcl.checks.contract import check_learner
@@ -18,6 +18,7 @@ from mcl.components import MetaComponents
 from mcl.encoders.base import MLP, Encoder
 from mcl.encoders.scope import Scope
 from mcl.errors import UserError
+from mcl.intervals import Score
 from mcl.learners import METHODS
 from mcl.learners.base import HeadLearner, Learner
 from mcl.learners.conditioned import CAVIA, Concat, Pooled
@@ -33,7 +34,6 @@ from mcl.learners.whitened import Whitened
 from mcl.protocol import Examples, Given, Spec
 from mcl.random import TaskRandom
 from mcl.recipe import Recipe
-from mcl.scores import Score
 from mcl.tasks import Tasks
 from mcl.training.engine import train
 from mcl.training.evaluation import evaluate

@@ -91,7 +91,8 @@ def _some_of_each_class(support: Examples) -> Examples:
     place_in_class = (y.cumsum(1) * y).sum(-1)
     wanted = support.mask & (place_in_class <= max(FEWEST_PER_CLASS, MOST_TO_SCORE // ways))
     count = min(int(wanted.sum(1).max()), MOST_TO_SCORE)
-    chosen = torch.where(wanted, y.argmax(-1), ways).argsort(stable=True)[:, :count]
+    by_class = torch.where(wanted, y.argmax(-1), ways).argsort(stable=True)  # The unwanted ones come last.
+    chosen = by_class[:, :count]
     task = torch.arange(len(y), device=y.device)[:, None]
     return Examples(support.x[task, chosen], support.y[task, chosen], wanted[task, chosen])
 
@@ -104,14 +105,16 @@ class KernelRidge:
         self.kernels, self.scores, self.sharpness = Kernels(support.x, support.mask), scores, sharpness
         self.chance = 1 / support.y.shape[-1]
         likeness = self.kernels.combine(support.x, scores).double() * support.mask[..., None]
-        among_anchors = likeness[:, self.kernels.places]
+
         # Whitened by the anchors' own kernel, likenesses are rows whose products are the kernel (Nystrom's method).
+        among_anchors = likeness[:, self.kernels.places]
         apart = 1e-3 * posterior.identity(among_anchors.shape[1], likeness)  # Two anchors may be equal.
         factor = posterior.cholesky(RIDGE * (among_anchors + apart))
-        self.rows = posterior.whiten(factor, likeness.mT).mT
-        self.targets = (support.y - self.chance).double()
-        self.posterior = posterior.whole(self.rows, self.targets)
-        weights = torch.linalg.solve_triangular(factor.mT, self.posterior.scores, upper=True)
+        self.rows, self.targets = posterior.whiten(factor, likeness.mT).mT, (support.y - self.chance).double()
+        self.regression = posterior.whole(self.rows, self.targets)
+
+        # Undoing the whitening gives one weight for each anchor and class.
+        weights = torch.linalg.solve_triangular(factor.mT, self.regression.scores, upper=True)
         self.weights: Tensor = weights.to(support.x.dtype)
 
     def __call__(self, features: Tensor) -> Tensor:
@@ -121,6 +124,5 @@ class KernelRidge:
 
     def left_out(self) -> Tensor:
         """The logits for each of the support's examples, had that one been left out."""
-        leverage = self.posterior.variance(self.rows)[..., None]
-        outputs = (self.rows @ self.posterior.scores - leverage * self.targets) / (1 - leverage)
+        outputs = posterior.left_out_by_rows(self.regression, self.rows, self.targets)
         return self.sharpness * (outputs.to(self.weights.dtype) + self.chance)

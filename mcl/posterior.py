@@ -42,7 +42,7 @@ class ByExamples:
     def __init__(self, covariance: Tensor, errors: Tensor, jitter: float = 1e-13) -> None:
         self.factor = cholesky(covariance, jitter)
         self.surprises = whiten(self.factor, errors)
-        """What is new in each error, given those before it, in units of its own spread."""
+        """The innovations: what is new in each error, given those before it, in units of its own spread."""
 
     @property
     def evidences(self) -> Tensor:
@@ -105,6 +105,12 @@ def left_out(covariance: Tensor, errors: Tensor) -> Tensor:
     return errors - precision @ errors / precision.diagonal(0, -2, -1)[..., None]
 
 
+def left_out_by_rows(solved: Posterior, rows: Tensor, errors: Tensor) -> Tensor:
+    """The same from the posterior of all the examples, which is cheaper when they outnumber the components."""
+    leverage = solved.variance(rows)[..., None]
+    return (rows @ solved.scores - leverage * errors) / (1 - leverage)
+
+
 class Belief(NamedTuple):
     """The posterior as a state that further examples update."""
 
@@ -155,9 +161,11 @@ def prefixes(rows: Tensor, errors: Tensor, asked: Tensor) -> Prefixes:
 
 def _chunk(before: Belief, rows: Tensor, errors: Tensor, asked: Tensor) -> tuple[Belief, Prefixes]:
     """A Cholesky factor is triangular, so one factor of all the examples holds that of every prefix."""
-    links = rows @ before.covariance
+    links = rows @ before.covariance  # The covariance of each error with the scores.
     system = ByExamples(links @ rows.mT + identity(rows.shape[-2], rows), errors - rows @ before.scores)
     gains = system.gains(links)
+
+    # Each example moves the scores by its gain times its surprise, and a prefix by the sum of those.
     scores = before.scores[..., None, :, :] + (gains[..., None] * system.surprises[..., None, :]).cumsum(-3)
     evidence = before.evidence[..., None] + system.evidences.cumsum(-1)
 

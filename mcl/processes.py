@@ -44,7 +44,7 @@ class Departure(NamedTuple):
 
 @dataclass(frozen=True)
 class Process:
-    """value = mean + bases @ standard normal scores + departures + noise, at each of some rows."""
+    """value = mean + bases @ standard normal weights + departures + noise, at each of some rows."""
 
     mean: Tensor
     """[..., rows]."""

@@ -52,8 +52,11 @@ class Pool(nn.Module):
 
 
 class MaxSum(nn.Module):
-    """The maximum of half the features, which keeps a rare find, and of the others the sum over the root of the
-    count, which grows as evidence does. Past `longest` items it grows no more, so it stays as training saw it."""
+    """Half the features are pooled by their maximum, which keeps a rare find.
+
+    The others are summed and divided by the root of the count, so that they grow as evidence does. Past `longest`
+    items they grow no more, and so stay as training saw them.
+    """
 
     def __init__(self, features: int, longest: float = float("inf")) -> None:
         super().__init__()

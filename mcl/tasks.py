@@ -18,12 +18,12 @@ from typing import Any, ClassVar
 from torch import Tensor
 
 from mcl.errors import UserError
+from mcl.intervals import Score
 from mcl.learners.base import Learner
 from mcl.protocol import Episode, Given, Predictor, Spec, on_device
 from mcl.random import SPLITS, Split, TaskRandom
 from mcl.recipe import Recipe
 from mcl.runtime.plugins import own_name
-from mcl.scores import Score
 from mcl.settings import Configurable, setting_names
 
 

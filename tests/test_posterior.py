@@ -67,6 +67,7 @@ def test_leaving_out_is_solving_without_each_example():
     others = [torch.arange(6) != out for out in range(6)]
     expected = [rows[0, ~kept] @ posterior.whole(rows[0, kept], errors[0, kept]).scores for kept in others]
     assert_same(posterior.left_out(rows @ rows.mT + torch.eye(6), errors), [torch.cat(expected)])
+    assert_same(posterior.left_out_by_rows(posterior.whole(rows, errors), rows, errors), [torch.cat(expected)])
 
 
 @pytest.mark.parametrize("examples", [2, 5])

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 
 from mcl.errors import UserError, check_size
+from mcl.intervals import Score
 from mcl.learners.base import Learner
 from mcl.random import SPLITS, Split, TaskRandom
 from mcl.recipe import MOST_EPISODES, Recipe
 from mcl.runtime import distributed
 from mcl.runtime.progress import progress, shown
-from mcl.scores import Score
 from mcl.tasks import Tasks
 
 

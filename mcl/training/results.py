@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from mcl.intervals import Score, differences
 from mcl.learners.base import Learner
 from mcl.recipe import Recipe
-from mcl.scores import Score, differences
 from mcl.storage.runs import Run
 from mcl.tasks import Tasks
 

@@ -1,4 +1,4 @@
-"""Scores, with their intervals."""
+"""A test's figures, with their intervals. A `Score` here is how well a learner did, and not a component's weight."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
