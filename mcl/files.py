@@ -83,7 +83,8 @@ def partial_file(folder: Path, suffix: str = "") -> Iterator[Path]:
 
     Each is locked while it is in use, which tells it from one that was left.
     """
-    for left in [*folder.glob(f"{PARTIAL}*"), *folder.glob(f".{PARTIAL}*.lock")]:
+    ours = PARTIAL + "[0-9a-f]" * 8
+    for left in [*folder.glob(ours), *folder.glob(f"{ours}.*"), *folder.glob(f".{ours}*.lock")]:
         temporary = left if left.name.startswith(PARTIAL) else left.with_name(left.stem[1:])
         with suppress(UserError, OSError), locked(temporary, busy="It is in use."):
             temporary.unlink(missing_ok=True)

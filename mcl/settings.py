@@ -74,6 +74,11 @@ def redeclared(cls: Any, name: str) -> bool:
     return any(each.name == name and inherited.get(name, each) is not each for each in fields(cls))
 
 
+def same_setting(one: str, other: str) -> bool:
+    """Whether two names stand for one setting, as "rate" and "recipe.rate" do. Only the seed is several parts' own."""
+    return one == other or (one != "seed" != other and (one.endswith(f".{other}") or other.endswith(f".{one}")))
+
+
 def check_names(names: Iterable[str], *classes: type) -> None:
     known = sorted({name for cls in classes for name in setting_names(cls)})
     for name in names:

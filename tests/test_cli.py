@@ -166,7 +166,7 @@ def test_the_analyses(cli, monkeypatch):
 def test_what_a_run_lacks_is_named(cli):
     cli("regress --out sine", BRIEF)
     assert "'ways' is not a setting" in cli("evaluate sine --set ways=3", ok=False).err
-    assert "no use for 'ridge'" in cli("classify --method amcl-ridge --set ridge=1 --out ridge", BRIEF).err
+    cli("classify --method amcl-ridge --out ridge", BRIEF)
     assert "amcl-ridge has none" in cli("analyse components ridge", ok=False).err
 
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import mcl
-from mcl_tasks import Agent, Classifier, Images, Policy, Regressor, Sinusoid, plan
+from mcl_tasks import Agent, Classifier, Images, Policy, Regressor, Reinforcement, Sinusoid, plan
 
 ROWS = {"id": np.repeat(range(12), 5), "t": [*range(5)] * 12, "y": np.sin(range(60))}
 COMMANDS = {
@@ -93,3 +93,12 @@ def test_amcl_ridge_on_classes_is_the_classifiers_head(photos, tiny_vit, cli):
 def test_every_model_has_the_same_verbs(cls):
     assert not cls.__abstractmethods__
     assert all(callable(getattr(cls, verb)) for verb in ("from_run", "load", "save", "predict", "export"))
+
+
+def test_a_hand_written_init_keeps_what_it_passes_on():
+    class Mine(mcl.AMCL):
+        def __init__(self, spec):
+            super().__init__(spec, inner_steps=10, step_size=0.1)
+
+    learner = Mine(Reinforcement().spec)
+    assert (learner.inner_steps, learner.step_size) == (10, 0.1)

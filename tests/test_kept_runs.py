@@ -26,10 +26,10 @@ def test_the_manual_quotes_the_stored_result(folder):
 
 
 @pytest.mark.parametrize("folder", HEADLINES, ids=lambda folder: folder.name)
-def test_a_kept_run_holds_trained_weights(folder):
+def test_a_kept_run_was_trained_to_its_end_and_validates_near_its_test(folder):
     run = Run(folder)
-    start, *later = (row["accuracy"] for row in run.history)
-    assert run.config["recipe"].get("keep") == "last" or max(later) > start
+    assert run.trained
+    assert run.history[-1]["accuracy"] == pytest.approx(run.results["mean"], abs=0.03)
 
 
 def drawing(sides, rng):

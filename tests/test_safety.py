@@ -21,6 +21,7 @@ import mcl_cli
 from mcl import files
 from mcl.storage.runs import Run
 from mcl_tasks import Classifier, Regressor, Sinusoid, plan
+from mcl_tasks.inputs import paths
 
 SHORT = mcl.Recipe(steps=2, batch=2, validations=1, validation_episodes=2, episodes=2)
 BRIEF = "--steps 1 --set validations=1 --set validation_episodes=2 --set episodes=2"
@@ -57,6 +58,12 @@ def run():
         ("regress --table t.csv --task site --task plot --x t --y y", "--task takes one value"),
         ("regress --out a --out b", "--out takes one value"),
         ("regress --set rate=0.1 --set rate=0.2", "'rate' is given both as '0.1' and as '0.2'"),
+        ("regress --set recipe.rate=0.1 --set rate=0.2", "is given both as '0.1' and as '0.2'"),
+        ("sweep regress --over recipe.rate=0.1 --set rate=0.2 --out sweep", "both fixed and swept"),
+        ("regress --method amcl-ridge --set all_layers=false", "no use for 'all_layers'"),
+        ("classify --method amcl-ridge --set learner.ridge=5", "no use for 'ridge'"),
+        ("edit model --relabel 0=bee --relabel ant/0-0.png=cow", "is changed twice"),
+        ("sweep classify --set shots=5000 --over seed=0 --out sweep", "5000"),
         ("sweep regress --over seed=0 --over seed=1 --out sweep", "'seed' is given both"),
         ("sweep regress --over shots=1,2 --set shots=3 --out sweep", "both fixed and swept"),
         ("edit model --rename ant=a --rename ant=b", "'ant' is given both"),
@@ -325,3 +332,74 @@ def test_saving_says_what_a_model_holds_of_the_users_data(run, tiny_bert, caplog
     assert "classifier holds the rows of its examples" in caplog.text
     Classifier(tiny_bert).fit(["my card", "my rain"], [0, 1]).save("messages")
     assert "messages holds the texts of its examples" in caplog.text
+
+
+def test_an_edit_names_examples_as_they_were_listed_before_it(photos, tiny_vit, cli):
+    folder = photos({"ant": 3, "bee": 3})
+    shutil.copy(folder / "ant" / "0-0.png", folder / "bee" / "0-.png")
+    listed = Classifier(tiny_vit).add_folder(folder)
+    listed.save("model")
+    names = [Path(each.path).parts[-2:] for each in listed.examples_]
+    cli(f"edit model --relabel {names.index(('bee', '0-.png'))}=ant --remove {names.index(('bee', '0-1.png'))}")
+    kept = [Path(each.path).name for each in Classifier.load("model").examples_ if each.label == "bee"]
+    assert kept == ["0-0.png", "0-2.png"]
+
+
+def test_a_sweep_never_prints_another_tables_results(cli):
+    for name, scale in (("a", 1), ("b", 1000)):
+        rows = [f"{series},{t},{scale * (series + t * t)}" for series in range(10) for t in range(6)]
+        Path(f"{name}.csv").write_text("\n".join(["id,t,y", *rows]))
+    sweep = f"sweep regress --set task=id --set x=t --set y=y --set fold=0 {BRIEF} --over seed=0 --out sweep --set"
+    assert cli(sweep, "table=a.csv").out == cli(sweep, "table=a.csv").out
+    assert "choose another" in cli(sweep, "table=b.csv", ok=False).err.lower()
+
+
+@pytest.mark.parametrize("flat", ["test1", "unlabeled"])
+def test_a_training_folder_beside_a_flat_one_is_no_class(flat, photos, tiny_vit):
+    photos({"ant": 3, "bee": 3}, "data/train")
+    with pytest.raises(mcl.UserError, match="Give the train folder"):
+        Classifier(tiny_vit).add_folder(photos({flat: 3}, "data"))
+
+
+def test_a_users_file_with_a_name_like_a_partial_ones_stays():
+    Path(".partial-results.csv").write_text("mine")
+    files.write_text(Path("other"), "")
+    assert Path(".partial-results.csv").read_text() == "mine"
+
+
+def test_a_frame_of_features_keeps_its_columns_in_order_whatever_their_names():
+    rows = np.random.default_rng(0).normal(size=(8, 3))
+    for names in ([0, 1, 2], [0, 1, "age"]):
+        frame = pd.DataFrame(rows, columns=names)
+        classifier = Classifier("features").fit(frame, [0, 1] * 4)
+        assert classifier.predict(frame).tolist() == classifier.predict(rows).tolist()
+        with pytest.raises(mcl.UserError, match="same order"):
+            classifier.predict(frame[names[::-1]])
+
+
+def test_photos_beyond_the_root_are_found_again_and_their_folders_stay_unnamed(model, tmp_path, monkeypatch):
+    elsewhere, photo = Path(tmp_path.anchor, "mcl-elsewhere"), model.examples_[0].path
+    way = paths.shareable(photo, elsewhere)
+    assert tmp_path.name not in way
+    assert paths.followed(way, elsewhere) == photo
+    model.add_table(pd.DataFrame({"path": [way], "label": ["bee"]}))
+    assert [each.label for each in model.examples_ if each.path == photo] == ["bee"]
+    monkeypatch.setenv("MCL_CACHE_DIR", str(tmp_path / "another machine"))
+    assert paths.followed(way, elsewhere) is None
+
+
+def test_a_contact_sheet_names_no_folder_of_a_faulty_table(model, tmp_path, cli):
+    Path("listed.csv").write_text("path\nphotos/ant/0-0.png\nmissing.png\n")
+    cli("predict model", tmp_path / "listed.csv", tmp_path / "absent.csv", "--html sheet.html", ok=False)
+    page = Path("sheet.html").read_text("utf-8")
+    assert "listed.csv, line 3" in page
+    assert tmp_path.name not in page
+
+
+def test_a_report_names_runs_by_as_few_folders_as_tell_them_apart(run, cli):
+    shutil.copytree("run", "private/deep/one/run")
+    shutil.copytree("run", "two/run")
+    cli("report private/deep/one/run two/run")
+    page = Path("report.html").read_text("utf-8")
+    assert "<h2>one/run</h2>" in page
+    assert "private/" not in page

@@ -91,7 +91,7 @@ def test_vectors_in_scikit_learn():
     assert clone(model).get_params() == model.get_params()
     with pytest.raises(NotFittedError):
         clone(model).predict(X)
-    for wrong, message in [(X.iloc[:, :3], "missing:\n- petal width"), (X * np.nan, "NaN"), (X.iloc[0], "Reshape")]:
+    for wrong, message in [(X.iloc[:, :3], "were learned"), (X * np.nan, "NaN"), (X.iloc[0], "Reshape")]:
         with pytest.raises(UserError, match=message):
             model.predict(wrong)
 

@@ -172,7 +172,7 @@ def edit(
 ) -> None:
     """Correct a classifier's examples and classes, or list them. An EXAMPLE is a name, a path, a text or a number.
 
-    Each flag can repeat. Changes are made in the order of the flags below, and either all are saved or none.
+    Each flag can repeat. Examples are changed before classes, and either all are saved or none.
     """
     changed, relabelled, renamed = relabel or remove or rename or drop or out, _pairs(relabel), _pairs(rename)
     with working():
@@ -183,7 +183,7 @@ def edit(
         with locked(out or model):
             classifier = Classifier.load(model, learner=method, **o.own_pooling(pooling))
             if changed:
-                classifier.relabel(relabelled).remove(*remove or ()).rename(renamed).drop(*drop or ())
+                classifier.relabel(relabelled, remove=remove or ()).rename(renamed).drop(*drop or ())
                 in_place = not out or out.resolve() == model.resolve()
                 save_with_sheet(classifier, out or model, html, overwrite=in_place)
             elif html:

@@ -2,6 +2,7 @@
 
 import tomllib
 from enum import StrEnum
+from itertools import combinations
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -106,6 +107,7 @@ def given(**flags: Any) -> dict[str, Any]:
 def gather(config: Path | None, assignments: list[str] | None, **flags: Any) -> dict[str, Any]:
     """The config file's settings, then --set's, then the flags that were given."""
     from mcl import UserError
+    from mcl.settings import same_setting
 
     pairs: list[tuple[str, Any]] = []
     if config:
@@ -113,7 +115,11 @@ def gather(config: Path | None, assignments: list[str] | None, **flags: Any) -> 
             pairs += tomllib.loads(config.read_text(encoding="utf-8-sig")).items()
         except (ValueError, RecursionError) as error:
             raise UserError(f"{config} is not TOML in UTF-8: {error}. Write lines such as: shots = 5") from None
-    pairs += [(name, parse_value(text)) for name, text in assigned(assignments).items()]
+    texts = assigned(assignments)
+    for one, other in combinations(texts, 2):
+        if same_setting(one, other):
+            once_each([(one, texts[one]), (one, texts[other])])
+    pairs += [(name, parse_value(text)) for name, text in texts.items()]
     # A method of the user's own may have `steps` too.
     pairs += [("recipe.steps" if name == "steps" else name, value) for name, value in given(**flags).items()]
     return {name.replace("-", "_"): value for name, value in pairs}

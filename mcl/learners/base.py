@@ -29,6 +29,7 @@ class Learner(Configurable, nn.Module, ABC):
     method: ClassVar[str]
     kinds: ClassVar[tuple[Kind, ...]] = ("classes", "values", "actions")
     _given: ClassVar[frozenset[str]]
+    _has_own_init: ClassVar[bool] = False
 
     spec: Spec = field(metadata={"setting": False})
     _: KW_ONLY
@@ -42,6 +43,7 @@ class Learner(Configurable, nn.Module, ABC):
         """A subclass is another method, so it never goes by its parent's name."""
         super().__init_subclass__()
         cls.method = vars(cls).get("method", cls.__name__)
+        cls._has_own_init |= "__init__" in vars(cls)  # A dataclass gets its own only after this.
 
     def __new__(cls, *arguments: Any, **given: Any) -> Self:
         """A dataclass does not know which of its fields were given, so that is noted here."""
@@ -51,8 +53,9 @@ class Learner(Configurable, nn.Module, ABC):
 
     def __post_init__(self) -> None:
         nn.Module.__init__(self)
-        for name, value in self.entry_in(self.spec.defaults).items():
-            if name not in self._given and not redeclared(type(self), name):
+        # A hand-written __init__ may have passed on settings that `_given` knows nothing of.
+        for name, value in self.defaults_for(self.spec).items():
+            if name not in self._given and not self._has_own_init:
                 setattr(self, name, value)
         Configurable.__post_init__(self)
         if self.spec.kind not in self.kinds:
@@ -62,10 +65,20 @@ class Learner(Configurable, nn.Module, ABC):
             self.build()
 
     @classmethod
+    def defaults_for(cls, spec: Spec) -> dict[str, Any]:
+        """The domain's defaults for this method, but for those that a subclass of the user's own declares anew."""
+        return {name: value for name, value in cls.entry_in(spec.defaults).items() if not redeclared(cls, name)}
+
+    @classmethod
     def entry_in(cls, table: Mapping[str, Mapping[str, Any]]) -> Mapping[str, Any]:
         """This method's settings in a table by method. A subclass of the user's own may take its built-in parent's."""
         built_in = next(each for each in cls.mro() if not own_name(each) and issubclass(each, Learner))
         return table.get(cls.method, table.get(getattr(built_in, "method", ""), {}))
+
+    @property
+    def unused(self) -> tuple[str, ...]:
+        """The settings that have no part in this kind of task."""
+        return ()
 
     @property
     def extra_inputs(self) -> int:

@@ -113,10 +113,15 @@ class AMCLRidge(HeadLearner, Summarising):
             self.spec = self.spec.layered()
         super().__post_init__()
 
+    @property
+    def unused(self) -> tuple[str, ...]:
+        of_values = "components", "beta", "pooling", "ridge", "summarise", "summary_width", "deep_summary"
+        return of_values if self.spec.kind == "classes" else ("all_layers",)
+
     def build(self) -> None:
         self.head: ClassesHead | ValuesHead
         if self.spec.kind == "classes":
-            for name in ("components", "beta", "pooling", "ridge", "summarise"):
+            for name in self.unused:
                 if getattr(self, name) != getattr(type(self), name):
                     logger.warning("For classes, '%s' has no use for '%s'.", self.method, name)
             self.head = ClassesHead(self.spec)

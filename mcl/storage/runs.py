@@ -107,7 +107,8 @@ class Run:
             stored = _with_defaults(config[part], owner)
             for name, value in owner.settings.items():
                 may_have_moved = name in owner.locations or isinstance(getattr(owner, name), Path)
-                if not (may_have_moved or _same(stored[name], value)):
+                unused = owner is learner and name in learner.unused
+                if not (may_have_moved or unused or _same(stored[name], value)):
                     raise refusal(name, stored[name], value)
 
     @property

@@ -15,7 +15,7 @@ from mcl.runtime import distributed
 from mcl.runtime.hardware import pick_device
 from mcl.runtime.plugins import as_given, own_name
 from mcl.runtime.progress import shown
-from mcl.settings import OWN_OBJECT, check_names, setting_names
+from mcl.settings import OWN_OBJECT, check_names, same_setting, setting_names
 from mcl.storage.building import build_learner, methods, own_code, stored_settings
 from mcl.storage.runs import Run
 from mcl.training.engine import Callback
@@ -23,7 +23,7 @@ from mcl.training.evaluation import final_test
 from mcl.training.results import Results
 from mcl_tasks import plotting
 from mcl_tasks.domain import Domain, Settings
-from mcl_tasks.experiments.planning import divide
+from mcl_tasks.experiments.planning import divide, flattened
 from mcl_tasks.experiments.registry import CATALOGUE, domain_named
 
 logger = logging.getLogger(__name__)
@@ -41,7 +41,10 @@ class Experiment:
         method, parts = divide(domain, settings)
         Recipe(**parts["recipe"])  # A mistake here should not wait for data to load.
         tasks = domain.tasks(**parts["tasks"])
-        learner = method(tasks.spec, **parts["learner"])
+        learner = method(tasks.spec, **method.defaults_for(tasks.spec) | parts["learner"])
+        for name in learner.unused:
+            if any(same_setting(f"learner.{name}", given) for given in flattened(settings)):
+                raise UserError(f"For {tasks.spec.kind}, '{learner.method}' has no use for '{name}'. Leave it out.")
         return Experiment(domain, tasks, learner, replace(tasks.recipe_for(learner), **parts["recipe"]))
 
     @staticmethod

@@ -11,7 +11,7 @@ PARTS = ("tasks", "learner", "recipe")
 
 def divide(domain: Domain, settings: Settings) -> tuple[type[Learner], dict[str, Settings]]:
     """The method, and each part's settings. The user's beat the preset's, which beat the defaults."""
-    chosen = _flattened(settings)
+    chosen = flattened(settings)
     method, preset = chosen.pop("method", None), chosen.pop("preset", "quick")
     plain = {name.rpartition(".")[2]: value for name, value in chosen.items()}
     learner = methods(domain.methods).named(method or domain.default(plain) or next(iter(domain.methods)))
@@ -27,7 +27,7 @@ def divide(domain: Domain, settings: Settings) -> tuple[type[Learner], dict[str,
     return learner, parts
 
 
-def _flattened(settings: Settings) -> Settings:
+def flattened(settings: Settings) -> Settings:
     """{"learner": {"beta": 1}}, which is how TOML reads a dotted key, becomes {"learner.beta": 1}."""
     flat: Settings = {}
     for name, value in settings.items():

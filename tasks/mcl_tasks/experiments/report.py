@@ -6,7 +6,7 @@ import re
 from base64 import b64encode
 from html import escape
 from importlib.util import find_spec
-from os.path import commonpath
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -39,8 +39,7 @@ img { max-width: 100% }
 def write_report(runs: list[Run], out: Path) -> None:
     """It may replace an earlier report, which can always be made again, but no other file."""
     files.check_replaceable(out, 'name="generator" content="mcl"', "a report")
-    parent = commonpath([run.folder.resolve().parent for run in runs])
-    names = [run.folder.resolve().relative_to(parent).as_posix() for run in runs]
+    names = _names([run.folder.resolve() for run in runs])
     results: list[Results] = [_shareable(run.results) | {"run": name} for run, name in zip(runs, names, strict=True)]
     title = f"{len(runs)} runs compared" if len(runs) > 1 else f"{results[0]['method']} on {_subject(results[0])}"
     parts = [HEAD, f"<title>{escape(title)}</title>", f"<h1>{escape(title)}</h1>"]
@@ -67,6 +66,15 @@ def write_report(runs: list[Run], out: Path) -> None:
     files.write_text(out, "\n".join(parts) + "\n</html>\n")
 
 
+def _names(folders: list[Path]) -> list[str]:
+    """As few of their last parts as tell the folders apart."""
+    for length in count(1):
+        names = ["/".join(folder.parts[1:][-length:]) for folder in folders]
+        if len(set(names)) == len({folder.parts[1:] for folder in folders}):
+            break
+    return names
+
+
 def _shareable(value: Any) -> Any:
     """Settings or results, without the folders in their paths, and without series' names, which may be patients'."""
     if isinstance(value, dict):
@@ -84,7 +92,7 @@ def write_tensorboard(runs: list[Run], folder: Path) -> None:
     from torch.utils.tensorboard import SummaryWriter
 
     for index, run in enumerate(runs, 1):
-        with SummaryWriter(str(folder / f"{index}-{run.folder.resolve().name}")) as writer:
+        with files.writing(folder), SummaryWriter(str(folder / f"{index}-{run.folder.resolve().name}")) as writer:
             for row in run.history:
                 for name in row.keys() - {"step"}:
                     writer.add_scalar(name, row[name], int(row["step"]))

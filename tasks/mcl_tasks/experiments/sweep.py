@@ -2,6 +2,7 @@
 
 import logging
 import math
+from contextlib import suppress
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from mcl import Score, UserError
 from mcl.errors import DivergedError, check_size
 from mcl.files import read_json, write_json
 from mcl.runtime import distributed
+from mcl.settings import same_setting
 from mcl.storage.runs import Run
 from mcl.training.results import Results, finite, over_seeds, same_tasks, score_of
 from mcl_tasks.domain import Domain, Settings
@@ -26,7 +28,7 @@ def sweep(domain: Domain, fixed: Settings, axes: dict[str, list[Any]], out: Path
 
     Among combinations that meet the same tasks, the one that validates best is `chosen`.
     """
-    if both := fixed.keys() & axes.keys():
+    if both := {name for name in axes if any(same_setting(name, other) for other in fixed)}:
         raise UserError(f"'{min(both)}' is both fixed and swept over. Give it once.")
     record = out / "sweep.json"
     movable = domain.tasks.locations
@@ -39,8 +41,10 @@ def sweep(domain: Domain, fixed: Settings, axes: dict[str, list[Any]], out: Path
     }
     if not points:
         raise UserError("A sweep needs values to try. Give --over NAME=A,B.")
-    for point in points.values():
-        Experiment.plan(domain, fixed | point)  # A bad value late in the sweep should not wait its turn.
+    for folder, point in points.items():  # A bad value late in the sweep should not wait its turn.
+        planned, run = Experiment.plan(domain, fixed | point), Run(out / folder)
+        if run.config_file.exists():
+            run.check_same(planned.learner, planned.tasks.seen_by(planned.learner), planned.recipe)
     if distributed.rank() == 0 and not record.exists():
         Run(out).check_unused()
         write_json(record, started)
@@ -54,6 +58,11 @@ def sweep(domain: Domain, fixed: Settings, axes: dict[str, list[Any]], out: Path
         except DivergedError as error:
             logger.warning("%s is left out. %s", run.folder, error)
             continue
+        finally:
+            if [*out.glob("*")] == [record]:  # No run began, so the folder stays free for a corrected command.
+                with suppress(OSError):
+                    record.unlink()
+                    out.rmdir()
         label = ", ".join(f"{name}={value}" for name, value in point.items() if name != "seed")
         groups.setdefault(label or "all seeds", []).append(run.results | {"validation": _validation(run, sign)})
     if not groups:

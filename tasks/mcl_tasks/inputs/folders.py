@@ -70,13 +70,18 @@ def _inner_folders(folder: Path, files: list[Path]) -> set[str]:
 
 
 def _named_as_splits(inner: dict[str, set[str]]) -> list[str]:
-    """The subfolders that are named as splits. Among vehicles, a "train" with no class folders in it is a class."""
+    """The subfolders that are named as splits, or lie flat beside a training one.
+
+    Among vehicles, a "train" with no class folders in it is a class.
+    """
     named = [label for label in inner if split_named(label)]
     training = [label for label in named if split_named(label) == "train"]
     if not training:
         return []
-    holds_classes = len(inner[training[0]]) > 1
-    return named if len(named) == len(inner) or (len(named) > 1 and holds_classes) else []
+    if len(inner[training[0]]) > 1:
+        parts = [label for label in inner if label in named or not inner[label]]
+        return parts if len(parts) > 1 else []
+    return named if len(named) == len(inner) else []
 
 
 def _holding_the_same(inner: dict[str, set[str]]) -> list[str]:

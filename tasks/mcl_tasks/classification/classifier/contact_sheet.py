@@ -2,10 +2,9 @@
 
 import base64
 import io
-import os
 from bisect import insort
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from heapq import nsmallest
 from html import escape
 from importlib.resources import files as resources
@@ -17,6 +16,7 @@ from mcl import UserError, files
 from mcl_tasks.classification.classifier.knowledge import Knowledge
 from mcl_tasks.classification.classifier.piles import Record
 from mcl_tasks.inputs.images.reading import read_image
+from mcl_tasks.inputs.paths import shareable, without_folders
 
 MOST_CARDS = 500
 THUMBNAIL = 240
@@ -57,7 +57,8 @@ def _certainty(record: Record) -> tuple[bool, float]:
 
 def _prediction(record: Record) -> Card:
     if "error" in record:
-        return Card.of(record, record["error"])
+        card = Card.of(record, record["error"])
+        return replace(card, note=without_folders(card.note))
     if record["label"] is None:
         return Card.of(record, f"Unknown (nearest: {record['best']})", record["best"])
     return Card.of(record, f"{record['probability']:.0%} {record['best']}", record["best"])
@@ -118,10 +119,7 @@ def _figure(card: Card) -> str:
 
 def _from_here(path: str) -> str:
     """A sheet is passed on to whoever labels, so it names no folder above the current one. `adapt` looks there."""
-    try:
-        return Path(os.path.relpath(path)).as_posix()
-    except ValueError:  # On Windows, no way leads to another drive.
-        return Path(path).name
+    return shareable(path, Path())
 
 
 def _thumbnail(path: str) -> str:

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import accuracy_score
-from sklearn.utils.validation import validate_data
 
 from mcl import UserError, files
 from mcl.errors import check_size, listed, quoted
@@ -38,6 +37,7 @@ from mcl_tasks.exporting import write_onnx
 from mcl_tasks.inputs.base import BlankError, Embedded, Input, one_column
 from mcl_tasks.inputs.embedding import embed
 from mcl_tasks.inputs.images.hub import DEFAULT_BACKBONE
+from mcl_tasks.inputs.paths import followed, shareable
 from mcl_tasks.inputs.tables.reading import NO_CATEGORY
 from mcl_tasks.model import Model
 
@@ -96,11 +96,11 @@ class Classifier(Model, ClassifierMixin, TransformerMixin, BaseEstimator):  # ty
 
     @classmethod
     def _restored(cls, stored: ModelFile, path: Path, *, device: str = "auto", **code: Any) -> Self:
-        notes = stored.notes
-        design = places.with_absolute_folder(notes["design"], path)
+        notes, start = stored.notes, path.resolve().parent
+        design = places.with_absolute_folder(notes["design"], start)
         assembly = Assembly.of_design(design, stored.weights, device, **code)
         examples = [Example(**each) for each in notes["examples"]]
-        examples = [replace(each, path=each.path and places.absolute(each.path, path)) for each in examples]
+        examples = [replace(each, path=each.path and followed(each.path, start)) for each in examples]
         self = cls(assembly, threshold=notes["threshold"], device=device)
         features, named = stored.tensors["features"], files.under("name.", stored.tensors)
         self._known = Knowledge(assembly, examples, features, Review(**notes["review"]), named)
@@ -110,10 +110,10 @@ class Classifier(Model, ClassifierMixin, TransformerMixin, BaseEstimator):  # ty
         return self
 
     def _stored(self, path: Path) -> ModelFile:
-        known = self._fitted()
-        examples = [vars(each) | {"path": each.path and places.relative(each.path, path)} for each in known.examples]
+        known, start = self._fitted(), path.resolve().parent
+        examples = [vars(each) | {"path": each.path and shareable(each.path, start)} for each in known.examples]
         notes = {
-            "design": places.with_relative_folder(known.assembly.design, path),
+            "design": places.with_relative_folder(known.assembly.design, start),
             "examples": examples,
             "threshold": self.threshold,
             "review": asdict(known.review),
@@ -196,17 +196,23 @@ class Classifier(Model, ClassifierMixin, TransformerMixin, BaseEstimator):  # ty
 
     # Correcting
 
-    def relabel(self, labels: Mapping[Any, Label]) -> Self:
-        """Give examples other labels. An example goes by its name, its path, its text or its place in `examples_`."""
-        new = {index: self._meant(label) for example, label in labels.items() for index in self._fitted().find(example)}
-        self._known = self._fitted().relabelled(new.get)
+    def relabel(self, labels: Mapping[Any, Label], *, remove: Iterable[Any] = ()) -> Self:
+        """Give examples other labels, and `remove` others.
+
+        An example goes by its name, its path, its text or its place in `examples_` before this call.
+        """
+        known = self._fitted()
+        new: dict[int, Label | None] = {}
+        for example, label in [*labels.items(), *((each, None) for each in remove)]:
+            for index in known.find(example):
+                if new.setdefault(index, self._meant(label)) != self._meant(label):
+                    raise UserError(f"The example {quoted(known.examples[index].name)} is changed twice. Name it once.")
+        self._known = known.relabelled(new.get)
         return self
 
     def remove(self, *examples: Any) -> Self:
         """Forget examples, named as for `relabel`."""
-        gone = {index for example in examples for index in self._fitted().find(example)}
-        self._known = self._fitted().relabelled(lambda index, label: None if index in gone else label)
-        return self
+        return self.relabel({}, remove=examples)
 
     def rename(self, names: Mapping[Any, Label]) -> Self:
         """Give classes other names. Two with the same name become one."""
@@ -333,7 +339,9 @@ class Classifier(Model, ClassifierMixin, TransformerMixin, BaseEstimator):  # ty
 
     def _fitted(self) -> Knowledge:
         if not self._known:
-            raise NoExamplesError("This classifier has no examples yet. Call fit or add_folder first.")
+            raise NoExamplesError(
+                "This classifier has no examples yet. Give it some, by fit or by 'mcl adapt --from RUN'."
+            )
         return self._known
 
     def _limit(self) -> float:
@@ -355,17 +363,17 @@ class Classifier(Model, ClassifierMixin, TransformerMixin, BaseEstimator):  # ty
         self._known = learn(assembly, entries, known, strict=True)
         if not known:
             self.__dict__.pop("feature_names_in_", None)
-            self._check_columns(X, reset=True)
+            if names := _column_names(X):
+                self.feature_names_in_ = np.array(names, object)
         return self
 
-    def _check_columns(self, X: Any, *, reset: bool = False) -> None:
+    def _check_columns(self, X: Any) -> None:
         """A frame of features must have the columns that were learned, in their order."""
-        is_features = hasattr(X, "columns") and len(X.columns) > 1
-        if is_features and (reset or hasattr(self, "feature_names_in_")):
-            try:
-                validate_data(self, X, reset=reset, skip_check_array=True)
-            except ValueError as error:
-                raise UserError(str(error).strip()) from None
+        names, learned = _column_names(X), list(getattr(self, "feature_names_in_", ()))
+        if names and learned and names != learned:
+            raise UserError(
+                f"The columns are {listed(names)}, but {listed(learned)} were learned. Give those, in the same order."
+            )
 
     def _add(self, assembly: Assembly, entries: list[Entry]) -> Self:
         self._known = learn(assembly, [replace(each, label=self._meant(each.label)) for each in entries], self._known)
@@ -398,6 +406,12 @@ class Classifier(Model, ClassifierMixin, TransformerMixin, BaseEstimator):  # ty
         if (column or sheet) and all(source.files(Path(path)) is not None for path in paths):
             raise UserError("A column or a sheet is named, but these are no tables. Leave that out.")
         return read_pile(source, [*map(Path, paths)], self._headings("column", column, source.columns), sheet)
+
+
+def _column_names(X: Any) -> list[str]:
+    """Those of a frame of features, as text."""
+    names = [str(name) for name in getattr(X, "columns", ())]
+    return names if len(names) > 1 else []
 
 
 def _unless_blank(result: Result | UserError) -> Result | None:

@@ -21,6 +21,7 @@ from mcl_tasks.inputs.images.encoder import ImageEncoder
 from mcl_tasks.inputs.images.hub import DEFAULT_BACKBONE, HubEncoder, HubModel
 from mcl_tasks.inputs.images.levels import CHANNELS
 from mcl_tasks.inputs.images.reading import READER_VERSION, Picture, image_files, read_image
+from mcl_tasks.inputs.paths import ALIASED, followed
 from mcl_tasks.inputs.precision import Precision
 from mcl_tasks.inputs.tables.reading import is_table
 
@@ -141,6 +142,8 @@ class Photos(Input):
 
     def of_cell(self, cell: str, folder: Path) -> Path | UserError:
         """A table that was saved on Windows has backslashes between its folders' names."""
+        if ALIASED.fullmatch(cell):
+            cell = followed(cell, folder) or cell
         spellings = cell, cell.replace("\\", "/")
         for spelling in spellings:
             for path in (folder / spelling, Path(spelling)):
