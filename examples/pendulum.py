@@ -5,6 +5,8 @@ mcl navigate --env pendulum:make_env --online --rollouts 1
 
 import gymnasium
 from gymnasium.envs.classic_control import PendulumEnv
+from gymnasium.spaces import Box
+from gymnasium.wrappers import TimeLimit, TransformObservation
 
 
 class HiddenMotor(gymnasium.ActionWrapper):
@@ -21,4 +23,9 @@ class HiddenMotor(gymnasium.ActionWrapper):
 
 
 def make_env():
-    return gymnasium.wrappers.TimeLimit(HiddenMotor(PendulumEnv()), 200)
+    return TimeLimit(HiddenMotor(PendulumEnv()), 200)
+
+
+def make_blind_env():
+    """The same, with the velocity hidden: the agent must tell it from the angles that it has seen."""
+    return TransformObservation(make_env(), lambda observation: observation[:2], Box(-1, 1, (2,)))

@@ -5,7 +5,7 @@ from gymnasium.utils.env_checker import check_env
 
 import mcl_envs  # noqa: F401 (it registers the families)
 
-IDS = ["mcl/Bandit-v0", "mcl/Grid-v0", "mcl/Semicircle-v0", "mcl/DarkRoom-v0"]
+IDS = [f"mcl/{name}-v0" for name in ("Bandit", "Grid", "Semicircle", "DarkRoom", "Offers", "Tastes", "Drift")]
 
 
 def walk(name, task, actions):
@@ -68,3 +68,26 @@ def test_the_semicircle_by_hand():
 @pytest.mark.parametrize(("arm", "low", "high"), [(0, 0, 0), (3, 20, 47), (9, 100, 100)])
 def test_an_arm_pays_as_often_as_its_chance(arm, low, high):
     assert low <= sum(walk("mcl/Bandit-v0", np.linspace(0, 1, 10), [arm] * 100)[1]) <= high
+
+
+def test_an_offer_earns_a_linear_function_of_the_customer_before_it_and_noise():
+    weights = np.random.default_rng(0).normal(size=(6, 8))
+    customers, rewards, *_ = map(np.array, walk("mcl/Offers-v0", weights.ravel(), [4] * 2000))
+    residuals = rewards[1:] - customers[:-1] @ weights[4]
+    assert (residuals.mean(), residuals.std(), customers.std()) == pytest.approx((0, 0.3, 1), abs=0.02)
+
+
+def test_tastes_mix_in_proportion_and_are_not_linear():
+    world, rng = gymnasium.make("mcl/Tastes-v0").unwrapped, np.random.default_rng(0)
+    customers, mix = rng.normal(size=(2000, 8)), rng.normal(size=6)
+    means = world.expected(customers, mix)
+    np.testing.assert_allclose(means, sum(mix[k] * world.expected(customers, np.eye(6)[k]) for k in range(6)))
+    assert np.linalg.lstsq(customers, means)[1].sum() > 0.2 * np.square(means).sum()
+
+
+def test_drifting_arms_start_as_the_task_and_forget_it_at_three_percent_a_step():
+    copies = gymnasium.make_vec("mcl/Drift-v0", 4000, vectorization_mode="vector_entry_point")
+    copies.set_tasks([np.ones(5)] * 4000)
+    copies.reset(seed=0)
+    earned = [copies.step(np.zeros(4000, int))[1].mean() for _ in range(60)]
+    np.testing.assert_allclose(earned, 0.5 + 0.5 * 0.97 ** np.arange(60), atol=0.03)

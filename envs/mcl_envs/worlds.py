@@ -16,10 +16,10 @@ Array = NDArray[Any]
 
 
 class World(gymnasium.Env[Any, Any], ABC):
-    """Every episode begins at `start` and lasts until the time limit."""
+    """Every episode lasts until the time limit. The rules take any leading axes, and all their luck from `chance`."""
 
     horizon: ClassVar[int]
-    trial_episodes: ClassVar[int]
+    trial_episodes: ClassVar[int] = 1
     """The episodes of a trial in the family's usual protocol."""
     start: ClassVar[Array]
     task: Array
@@ -29,25 +29,42 @@ class World(gymnasium.Env[Any, Any], ABC):
 
     @abstractmethod
     def move(self, place: Array, action: Array, task: Array, chance: Array) -> tuple[Array, Array]:
-        """The next observation and the reward, for any leading axes. `chance` is uniform in [0, 1)."""
+        """The next place and the reward."""
+
+    def chances(self, generator: np.random.Generator, steps: int) -> Array:
+        """The luck of each step. By default it is one number, uniform in [0, 1)."""
+        return generator.random(steps)
+
+    def begin(self, task: Array, generator: np.random.Generator) -> Array:
+        """One episode's first place."""
+        return self.start
+
+    def see(self, place: Array) -> Array:
+        """What is observed of a place."""
+        return place.copy()
 
     def set_task(self, task: ArrayLike) -> None:
         self.task = np.asarray(task)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        self.place = self.start
-        return self.place.copy()[()], {}
+        self.place = self.begin(self.task, self.np_random)
+        return self.see(self.place)[()], {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        self.place, reward = self.move(self.place, np.asarray(action), self.task, np.asarray(self.np_random.random()))
-        return self.place.copy()[()], float(reward), False, False, {}
+        self.place, reward = self.move(self.place, np.asarray(action), self.task, self.chances(self.np_random, 1)[0])
+        return self.see(self.place)[()], float(reward), False, False, {}
+
+
+def _chosen(values: Array, action: Array) -> Array:
+    """[..., actions], [...] -> [...]"""
+    return np.take_along_axis(values, action[..., None], -1)[..., 0]
 
 
 class Bandit(World):
     """Ten Bernoulli arms, each with a chance uniform in [0, 1] (Duan et al., 2016). There is nothing to observe."""
 
-    horizon, trial_episodes, start = 100, 1, np.array(0)
+    horizon, start = 100, np.array(0)
 
     def __init__(self) -> None:
         self.observation_space, self.action_space = Discrete(1), Discrete(10)
@@ -57,7 +74,7 @@ class Bandit(World):
         return list(self.np_random.random((count, 10)))
 
     def move(self, place: Array, action: Array, task: Array, chance: Array) -> tuple[Array, Array]:
-        return place, 1.0 * (chance < np.take_along_axis(task, action[..., None], -1)[..., 0])
+        return place, 1.0 * (chance < _chosen(task, action))
 
 
 class Grid(World):
@@ -113,6 +130,79 @@ class Semicircle(World):
         return place, 1.0 * (np.square(place - task).sum(-1) <= self.RADIUS**2)
 
 
+class Offers(World):
+    """Each step has a customer with 8 features. Each of 6 offers earns a hidden, noisy linear function of them."""
+
+    horizon = 100
+    FEATURES, OFFERS, NOISE = 8, 6, 0.3
+    task_size = OFFERS * FEATURES
+
+    def __init__(self) -> None:
+        self.observation_space, self.action_space = Box(-10, 10, (self.FEATURES,)), Discrete(self.OFFERS)
+        self.task = np.zeros(self.task_size)
+
+    def sample_tasks(self, count: int) -> list[Array]:
+        return list(self.np_random.normal(size=(count, self.task_size)) / np.sqrt(self.FEATURES))
+
+    def expected(self, customer: Array, task: Array) -> Array:
+        """Each offer's mean reward."""
+        weights = task.reshape(*task.shape[:-1], self.OFFERS, self.FEATURES)
+        return np.asarray((weights * customer[..., None, :]).sum(-1))
+
+    def chances(self, generator: np.random.Generator, steps: int) -> Array:
+        """The reward's noise, and the next customer."""
+        return generator.standard_normal((steps, 1 + self.FEATURES), np.float32)
+
+    def begin(self, task: Array, generator: np.random.Generator) -> Array:
+        return generator.standard_normal(self.FEATURES, np.float32)
+
+    def move(self, place: Array, action: Array, task: Array, chance: Array) -> tuple[Array, Array]:
+        return chance[..., 1:], _chosen(self.expected(place, task), action) + self.NOISE * chance[..., 0]
+
+
+class Tastes(Offers):
+    """As Offers, but a task is a hidden mix of 6 nonlinear tastes. All tasks share those, so they can be learned."""
+
+    task_size = 6
+    WAVES = np.random.default_rng(5).normal(size=(Offers.FEATURES, 24)) / 2
+    TASTES = np.random.default_rng(6).normal(size=(task_size, Offers.OFFERS, 24)) / np.sqrt(12)
+
+    def sample_tasks(self, count: int) -> list[Array]:
+        return list(self.np_random.normal(size=(count, self.task_size)) / np.sqrt(self.task_size))
+
+    def expected(self, customer: Array, task: Array) -> Array:
+        by_taste = np.tensordot(np.sin(customer @ self.WAVES), self.TASTES, (-1, -1))
+        return np.asarray((task[..., None] * by_taste).sum(-2))
+
+
+class Drift(World):
+    """Five Bernoulli arms, whose chances are all drawn again with probability 0.03 a step. A task is the first ones."""
+
+    horizon = 128
+    ARMS, CHANGE = 5, 0.03
+
+    def __init__(self) -> None:
+        self.observation_space, self.action_space = Discrete(1), Discrete(self.ARMS)
+        self.task = np.full(self.ARMS, 0.5)
+
+    def sample_tasks(self, count: int) -> list[Array]:
+        return list(self.np_random.random((count, self.ARMS)))
+
+    def chances(self, generator: np.random.Generator, steps: int) -> Array:
+        """For the reward, for whether the arms change, and for what they change to."""
+        return generator.random((steps, 2 + self.ARMS))
+
+    def begin(self, task: Array, generator: np.random.Generator) -> Array:
+        return task
+
+    def see(self, place: Array) -> Array:
+        return np.zeros(place.shape[:-1], np.int64)
+
+    def move(self, place: Array, action: Array, task: Array, chance: Array) -> tuple[Array, Array]:
+        reward = 1.0 * (chance[..., 0] < _chosen(place, action))
+        return np.where(chance[..., 1:2] < self.CHANGE, chance[..., 2:], place), reward
+
+
 class WorldVector(VectorEnv[Array, Array, Array]):
     """Many copies of a world, each with its own task and seed, stepped as arrays."""
 
@@ -136,9 +226,9 @@ class WorldVector(VectorEnv[Array, Array, Array]):
         if seed is not None:
             seeds = seed if isinstance(seed, Sequence) else range(seed, seed + self.num_envs)
             self.generators = [np.random.default_rng(each) for each in seeds]
-        self.places, self.age = np.stack([self.world.start] * self.num_envs), 0
-        self.chances = np.stack([generator.random(self.horizon) for generator in self.generators], 1)
-        return self.places.copy(), {}
+        self.places, self.age = np.stack([*map(self.world.begin, self.tasks, self.generators)]), 0
+        self.chances = np.stack([self.world.chances(generator, self.horizon) for generator in self.generators], 1)
+        return self.world.see(self.places), {}
 
     def step(self, actions: Array) -> tuple[Array, Array, Array, Array, dict[str, Any]]:
         never = np.zeros(self.num_envs, bool)
@@ -146,8 +236,10 @@ class WorldVector(VectorEnv[Array, Array, Array]):
             return self.reset()[0], np.zeros(self.num_envs), never, never.copy(), {}
         self.places, rewards = self.world.move(self.places, np.asarray(actions), self.tasks, self.chances[self.age])
         self.age += 1
-        return self.places.copy(), rewards, never, never | (self.age == self.horizon), {}
+        return self.world.see(self.places), rewards, never, never | (self.age == self.horizon), {}
 
 
-WORLDS = (Bandit, Grid, Semicircle, DarkRoom)
-BanditVector, GridVector, SemicircleVector, DarkRoomVector = (partial(WorldVector, world) for world in WORLDS)
+WORLDS = (Bandit, Grid, Semicircle, DarkRoom, Offers, Tastes, Drift)
+BanditVector, GridVector, SemicircleVector, DarkRoomVector, OffersVector, TastesVector, DriftVector = (
+    partial(WorldVector, world) for world in WORLDS
+)
