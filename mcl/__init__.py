@@ -5,9 +5,10 @@
 A method is a kind of component and a way to score it. `mcl.learners` pairs them.
 
     method         components                       scores                                     default for
-    mcl            linear heads (components.py)     cosine to a summary of sets.py             online meta-RL
+    mcl            linear heads (components.py)     cosine to a summary of sets.py
     amcl           the same                         that, then descent (inner.py)              sinusoids, navigation,
                                                                                                image episodes
+                   online, heads for rewards too    theirs are solved for (posterior.py)       online meta-RL
     amcl-ridge     for values, the same             solved for (posterior.py)
                    for classes, layers (kernels.py) descent on the leave-one-out loss          photos, texts, vectors
     amcl-process   processes (processes.py)         evidence, by Bayes' rule                   tables

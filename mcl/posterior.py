@@ -16,7 +16,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-CHUNK = 128
+CHUNK = 64
 """`prefixes` takes this many examples at a time, so that its cost is linear in their number."""
 
 
@@ -135,7 +135,7 @@ def step(before: Belief, row: Tensor, error: Tensor) -> Belief:
     spread = (row[..., None, :] @ link + 1).sqrt()
     gain, surprise = link / spread, (error[..., None, :] - row[..., None, :] @ before.scores) / spread
     evidence = -(surprise.square() / 2 + spread.log()).sum((-2, -1))
-    return Belief(before.scores + gain @ surprise, before.covariance - gain @ gain.mT, before.evidence + evidence)
+    return Belief(before.scores + gain * surprise, before.covariance - gain * gain.mT, before.evidence + evidence)
 
 
 class Prefixes(NamedTuple):

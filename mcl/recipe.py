@@ -28,6 +28,8 @@ class Recipe(Configurable):
     schedule: Literal["linear", "constant", "halving"] = "linear"
     """"linear" warms up, then falls to zero; "halving" halves the rate every `halve_every` steps."""
     halve_every: Annotated[Natural, Field(ge=1)] = 20_000
+    warm_up_from: Natural = 0
+    """The step at which "linear" starts. A finished run that trains on has a new optimizer, and warms up again."""
     weight_decay: NonNegative = 0.0
     clip: NonNegative = 1.0
     """The largest norm of a gradient; 0 turns clipping off."""
@@ -49,7 +51,9 @@ class Recipe(Configurable):
         if self.schedule == "halving":
             return float(0.5 ** (step // self.halve_every))
         if self.schedule == "linear":
-            return min((step + 1) / max(0.02 * self.steps, 10), 1 - step / self.steps)
+            start = self.warm_up_from if step >= self.warm_up_from else 0
+            warmed = (step - start + 1) / max(0.02 * self.steps, 10)
+            return min(warmed * (1 - start / self.steps), 1 - step / self.steps)
         return 1.0
 
     def validates_after(self, steps: int) -> bool:

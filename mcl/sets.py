@@ -6,9 +6,11 @@ method's `pooling`. One that also has the two forms of `mcl.learners.online.Memo
 """
 
 from copy import deepcopy
+from math import log, pi
 from typing import Any
 
 import torch
+from scipy.fft import next_fast_len
 from torch import Tensor, nn
 
 from mcl.errors import UserError
@@ -84,6 +86,49 @@ class MaxSum(nn.Module):
         return torch.cat([maxima, sums * (count.clamp(max=self.longest).sqrt() / count)], -1)
 
 
+class Fading(nn.Module):
+    """Sums of a linear map of the items, each weighted by a damped wave of its age. Order shows in these.
+
+    It is a set function still, of items with their ages. Each wave gives two numbers, its cosine's sum and its sine's.
+    The waves' spans start spread from half a step to half of `longest`, and spans and frequencies are learned.
+    """
+
+    def __init__(self, inputs: int, width: int, longest: int) -> None:
+        super().__init__()
+        waves = width // 2
+        self.width = self.state_size = 2 * waves
+        self.each = nn.Linear(inputs, waves)
+        self.log_span = nn.Parameter(torch.linspace(log(0.5), log(max(longest / 2, 1)), waves))
+        # A quarter of the waves only fade, and a quarter start with at most two turns within their span. The others
+        # start at any frequency, since only quick waves that last can tell one old step from the next.
+        kind, slow = torch.arange(waves) % 4, (4 / self.log_span.detach().exp()).clamp(max=1)
+        self.turn = nn.Parameter(pi * torch.rand(waves) * torch.where(kind > 1, 1, slow) * (kind > 0))
+
+    def prefixes(self, items: Tensor) -> Tensor:
+        """Each sum is a convolution along the steps, which one FFT does for a whole trial."""
+        steps = items.shape[1]
+        size = next_fast_len(2 * steps - 1, real=True)
+        waves = torch.stack(self._waves(torch.arange(steps).to(items)[:, None])).mT
+        spectrum = torch.fft.rfft(self._inputs(items).mT, size)[:, None] * torch.fft.rfft(waves, size)
+        sums: Tensor = torch.fft.irfft(spectrum, size)[..., :steps]
+        return sums.flatten(1, 2).mT
+
+    def step(self, state: Tensor, item: Tensor) -> tuple[Tensor, Tensor]:
+        (cosine, sine), (real, imaginary) = self._waves(1.0), state.chunk(2, -1)
+        state = torch.cat([real * cosine - imaginary * sine + self._inputs(item), real * sine + imaginary * cosine], -1)
+        return state, state
+
+    def _inputs(self, items: Tensor) -> Tensor:
+        """Scaled so that sums of independent items have one size, whatever their span."""
+        inputs: Tensor = self.each(items) * (1 - (-2 / self.log_span.exp()).exp()).sqrt()
+        return inputs
+
+    def _waves(self, age: Tensor | float) -> tuple[Tensor, Tensor]:
+        # Smaller weights would be subnormal numbers, which are slow.
+        size = (-age / self.log_span.exp()).clamp(min=-30).exp()
+        return size * (age * self.turn).cos(), size * (age * self.turn).sin()
+
+
 def set_function(pooling: Pooling, features: int, longest: float = float("inf")) -> nn.Module:
     if isinstance(pooling, nn.Module):
         return deepcopy(pooling)
@@ -109,18 +154,22 @@ class ContextEncoder(nn.Module):
 
     The paper stops at the pooling. With `deep`, a second network follows it, as in Deep Sets: a mean alone
     cannot undo the effect of where the few examples happened to fall. Online, this is the learner's memory up to
-    the pooling, and `after` also reads the `clock`.
+    the pooling, with the `fading` sums beside it. `after` then reads `further` numbers too, such as the clock.
     """
 
-    def __init__(self, inputs: int, width: int, pool: nn.Module, *, deep: bool, clock: int = 0) -> None:
+    def __init__(
+        self, inputs: int, width: int, pool: nn.Module, *, deep: bool, further: int = 0, fading: Fading | None = None
+    ) -> None:
         super().__init__()
-        self.width, self.state_size = width, getattr(pool, "state_size", 0)
+        self.sizes = [getattr(pool, "state_size", 0), fading.width if fading else 0]
+        self.width, self.state_size = width + self.sizes[1], sum(self.sizes)
         # A running maximum keeps finds apart only if features are sparse, as ReLU makes them.
-        activation = nn.ReLU if clock else nn.SiLU
+        activation = nn.ReLU if further else nn.SiLU
         self.each = nn.Sequential(nn.Linear(inputs, width), activation(), nn.Linear(width, width), activation())
         self.pool: Any = pool
-        hidden = [nn.Linear(width + clock, width), activation()] if deep else []
-        self.after = nn.Sequential(*hidden, nn.Linear(width if deep else width + clock, width))
+        hidden = [nn.Linear(self.width + further, width), activation()] if deep else []
+        self.after = nn.Sequential(*hidden, nn.Linear(width if deep else self.width + further, width))
+        self.fading = fading
 
     def forward(self, context: Tensor, mask: Tensor) -> Tensor:
         summary: Tensor = self.after(self.pool(self.each(context), mask[:, None])[:, 0])
@@ -128,8 +177,10 @@ class ContextEncoder(nn.Module):
 
     def prefixes(self, items: Tensor) -> Tensor:
         pooled: Tensor = self.pool.prefixes(self.each(items))
-        return pooled
+        return torch.cat([pooled, self.fading.prefixes(items)], -1) if self.fading else pooled
 
     def step(self, state: Tensor, item: Tensor) -> tuple[Tensor, Tensor]:
-        state, pooled = self.pool.step(state, self.each(item))
-        return state, pooled
+        of_pool, of_fading = state.split(self.sizes, -1)
+        of_pool, pooled = self.pool.step(of_pool, self.each(item))
+        of_fading, faded = self.fading.step(of_fading, item) if self.fading else (of_fading, of_fading)
+        return torch.cat([of_pool, of_fading], -1), torch.cat([pooled, faded], -1)

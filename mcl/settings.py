@@ -43,6 +43,8 @@ class Configurable:
     """The settings in which "module:name" imports code. A stored file is never trusted with one of those."""
     locations: ClassVar[tuple[str, ...]] = ()
     """The settings that say where files are, which may move."""
+    speed_only: ClassVar[tuple[str, ...]] = ()
+    """The settings that change speed and memory, and no result beyond its rounding. A run may resume with others."""
 
     def __post_init__(self) -> None:
         cls: type = type(self)

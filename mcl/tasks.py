@@ -106,6 +106,10 @@ class Tasks(Configurable, ABC):
         """What the last training batch used, such as an environment's steps. Metrics and results have the totals."""
         return {}
 
+    def training_figures(self) -> dict[str, float]:
+        """How the last training batch went, such as its return and losses. A run logs them at every step."""
+        return {}
+
     @classmethod
     def reopening(cls, stored: dict[str, Any], *, has_weights: bool) -> dict[str, Any]:
         """A run's settings as they hold now, when files that they name may be gone or no longer needed."""

@@ -217,8 +217,7 @@ class Counting(worlds.Push):
 
 def test_the_horizon_is_the_time_limit_and_no_early_ending():
     assert Reinforcement(partial(Counting, False), **SMALL).horizon == 30
-    with pytest.raises(mcl.UserError, match=r"truncated after \d+ to \d+ steps.*'horizon'"):
-        Reinforcement(partial(Counting, True))
+    assert Reinforcement(partial(Counting, True), **SMALL).horizon >= 30
 
 
 @pytest.mark.parametrize(("inner", "outer"), [(5, 20), (20, 5)])
@@ -292,8 +291,7 @@ class Ending(Counting):
 
 def test_a_time_limit_may_raise_both_flags_but_no_episode_outlasts_it():
     assert Reinforcement(partial(Ending, lambda sign, age: (age == 5, age == 5)), **SMALL).horizon == 5
-    with pytest.raises(mcl.UserError, match="truncated after 3 steps, and lasted up to 10"):
-        Reinforcement(partial(Ending, lambda sign, age: (age == 10, age == 3 and sign < 0)))
+    assert Reinforcement(partial(Ending, lambda sign, age: (age == 10, age == 3 and sign < 0)), **SMALL).horizon >= 10
 
 
 @pytest.mark.parametrize("info", [{"success": None}, None, np.zeros(2)], ids=range(3))

@@ -1,4 +1,4 @@
-"""Files of format 2 open and answer as they did. tests/test_promises.py holds format 1.
+"""Files of formats 2 and 3 open and answer as they did. tests/test_promises.py holds format 1.
 
 `python tests/test_formats.py` writes the folder for a new format.
 """
@@ -18,13 +18,13 @@ from mcl.training.results import same_tasks
 from mcl_tasks import Agent, Classifier, Policy, Regressor, load, open_model, plan
 
 FIXTURES = Path(__file__).resolve().parent / "fixtures"
-STORED, TABLE = FIXTURES / "format-2", FIXTURES / "format-1" / "lines.csv"
+TABLE = FIXTURES / "format-1" / "lines.csv"
 SMALL = {"hidden": [8], "summary_width": 8, "components": 4, "rollouts": 2}
 RUNS = {
     "sinusoid": ("regress", {"summary_width": 8, "components": 4}),
     "table": ("regress", {"table": TABLE, "task": "id", "x": ["t"], "y": "y"}),
     "navigation": ("navigate", {**SMALL, "query_rollouts": 2, "horizon": 10}),
-    "online": ("navigate", {**SMALL, "horizon": 10, "online": True}),
+    "online": ("navigate", {**SMALL, "horizon": 10, "online": True, "fading": 8, "solved_components": 4}),
     "shapes": ("classify", {"components": 8}),
 }
 PICTURES = np.random.RandomState(0).randint(0, 256, (8, 4, 4, 3), np.uint8).repeat(8, 1).repeat(8, 2)
@@ -54,33 +54,38 @@ ANSWERS = {
 }
 
 
+@pytest.fixture(params=["format-2", "format-3"])
+def folder(request):
+    return FIXTURES / request.param
+
+
 @pytest.mark.parametrize("name", [name for name in RUNS if name != "table"])
-def test_stored_runs_give_their_results_again(name, cli):
-    stored, again = Run(STORED / name).results, cli("evaluate --json", STORED / name).json
+def test_stored_runs_give_their_results_again(name, folder, cli):
+    stored, again = Run(folder / name).results, cli("evaluate --json", folder / name).json
     assert again["mean"] == pytest.approx(stored["mean"], rel=0.01)
     assert same_tasks(stored | again, stored)
 
 
-def test_a_stored_cross_validated_run_has_its_folds_and_its_weights(cli):
+def test_a_stored_cross_validated_run_has_its_folds_and_its_weights(folder, cli):
     """Its folds are trained again, which magnifies a CPU's rounding. So the rivals show that the rows are the same."""
-    stored, again = Run(STORED / "table").results, cli("evaluate --json", STORED / "table", "--table", TABLE).json
+    stored, again = Run(folder / "table").results, cli("evaluate --json", folder / "table", "--table", TABLE).json
     assert same_tasks(stored | again, stored)
     for rival in ("process", "mixed"):
         assert again["beside"][rival]["mean"] == pytest.approx(stored["beside"][rival]["mean"], rel=0.01)
-    model = Regressor.from_run(STORED / "table").fit({"t": [0, 2], "y": [1, 4]})
-    expected = json.loads((STORED / "answers.json").read_text())["regressor"]
+    model = Regressor.from_run(folder / "table").fit({"t": [0, 2], "y": [1, 4]})
+    expected = json.loads((folder / "answers.json").read_text())["regressor"]
     np.testing.assert_allclose(predicted(model), expected, rtol=1e-3)
 
 
 @pytest.mark.parametrize("name", ANSWERS)
-def test_stored_models_answer_as_they_did(name):
-    expected = json.loads((STORED / "answers.json").read_text())[name]
-    np.testing.assert_allclose(ANSWERS[name](open_model(STORED / name)), expected, rtol=1e-3, atol=1e-4)
+def test_stored_models_answer_as_they_did(name, folder):
+    expected = json.loads((folder / "answers.json").read_text())[name]
+    np.testing.assert_allclose(ANSWERS[name](open_model(folder / name)), expected, rtol=1e-3, atol=1e-4)
 
 
 if __name__ == "__main__":
-    (folder := FIXTURES / f"format-{FORMAT}").mkdir()
-    os.chdir(folder)
+    (new := FIXTURES / f"format-{FORMAT}").mkdir()
+    os.chdir(new)
     for name, (command, settings) in RUNS.items():
         plan(command, steps=10, validations=1, validation_episodes=4, episodes=10, **settings).run(name)
         shutil.rmtree(Run(name).plots)

@@ -4,6 +4,7 @@ import copy
 import pickle
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import gymnasium
@@ -18,15 +19,16 @@ from torch import nn
 
 import mcl
 import worlds
-from mcl.sets import MaxSum
+from mcl.sets import Fading, MaxSum
 from mcl.training.engine import Trainer
 from mcl_tasks import Agent, Policy, Reinforcement, load
 from mcl_tasks.reinforcement.online import sampling, trainer
 from mcl_tasks.reinforcement.online.acting import Actor
+from mcl_tasks.reinforcement.online.recipe import online_recipe
 from mcl_tasks.reinforcement.online.trainer import trial_advantages
 from mcl_tasks.reinforcement.units import Units
 
-METHODS = ["mcl", "concat", "rl2", "pooled"]
+METHODS = ["amcl", "mcl", "concat", "rl2", "pooled"]
 BRIEF = mcl.Recipe(steps=2, batch=6, minibatches=2, rate=0.02, validations=1, validation_episodes=2, episodes=2)
 BRIEF = replace(BRIEF, keep="last")
 
@@ -42,7 +44,8 @@ def played(tasks, learner, count=3, split="test"):
 
 
 def replayed(trials, learner):
-    x, summaries = Actor(learner).recall(trials)
+    x, transitions = Actor(learner).recall(trials)
+    summaries = learner.summaries(x, transitions)
     return learner.respond(x, summaries), learner.scaffold.value(x, summaries)
 
 
@@ -66,16 +69,16 @@ def test_training_sees_what_acting_did_and_no_later_step_or_other_task(method):
     trials = played(tasks, learner, 5, "train")
     assert len(set(trials.acted.sum(1).tolist())) > 1
     outputs, values = replayed(trials, learner)
-    torch.testing.assert_close(outputs[trials.acted], trials.outputs[trials.acted], atol=1e-5, rtol=1e-4)
+    torch.testing.assert_close(outputs[trials.acted], trials.outputs[trials.acted], atol=1e-4, rtol=1e-3)
     changed = copy.deepcopy(trials)
     changed.observations[0, 5:] += 1
     for tensor in (changed.actions, changed.rewards):
         tensor[0, 4:] -= 1
     after, later_values = replayed(changed, learner)
     for before, now in ((outputs, after), (values, later_values)):
-        assert torch.equal(before[0, :5], now[0, :5])
+        torch.testing.assert_close(before[0, :5], now[0, :5], atol=1e-5, rtol=1e-4)  # An FFT rounds over all steps.
         assert torch.equal(before[1:], now[1:])
-        assert not torch.equal(before[0, 5], now[0, 5])
+        assert (before[0, 5] - now[0, 5]).abs().max() > 1e-4
 
 
 def test_advantages_are_returns_in_which_an_early_ending_idles_until_the_time_limit():
@@ -183,11 +186,42 @@ def test_the_entropy_bonus_keeps_a_policy_trying_other_actions():
     assert share_of_sampled_actions_that_pay(10) + 0.15 < share_of_sampled_actions_that_pay(0)
 
 
-@pytest.mark.parametrize("env", ["mcl/Grid-v0", "mcl/Semicircle-v0"])
-def test_fewer_copies_give_narrower_batches_and_never_fewer_updates(env):
-    wide, narrow = (Reinforcement(env, online=True, sparse=True, copies=copies).recipe for copies in (None, 16))
-    assert narrow.batch <= 16 < wide.batch
-    assert narrow.steps >= wide.steps
+def test_processes_and_fewer_copies_change_no_result():
+    families = [
+        Reinforcement(worlds.make, online=True, **speed)
+        for speed in ({}, {"parallel": True, "processes": 2, "copies": 5})
+    ]
+    assert families[0].recipe == families[1].recipe
+    plain, shared = (mcl.evaluate(trained(tasks, batch=7, optimizer="sgd"), tasks, 6) for tasks in families)
+    np.testing.assert_allclose(shared.values, plain.values, rtol=1e-3)
+    assert shared.beside["success"].mean == plain.beside["success"].mean
+
+
+def test_the_recipe_has_no_jump_between_sizes():
+    recipes = [online_recipe(1, horizon, 4, 1000) for horizon in range(40, 1500)]
+    for shorter, longer in pairwise(recipes):
+        assert (longer.steps, longer.batch) == pytest.approx((shorter.steps, shorter.batch), rel=0.04)
+
+
+@given(st.integers(1, 20), st.integers(1, 5))
+def test_fading_sums_are_the_items_weighted_by_damped_waves_of_their_ages(steps, waves):
+    fading, items = Fading(3, 2 * waves, 20).double(), torch.randn(2, steps, 3).double()
+    pole = torch.complex(-1 / fading.log_span.exp(), fading.turn).exp()
+    inputs, state = fading.each(items) * (1 - pole.abs().square()).sqrt(), torch.zeros(2, 2 * waves).double()
+    for now in range(steps):
+        expected = sum(inputs[:, then] * pole ** (now - then) for then in range(now + 1))
+        state, stepped = fading.step(state, items[:, now])
+        for form in (stepped, fading.prefixes(items)[:, now]):
+            torch.testing.assert_close(form, torch.cat([expected.real, expected.imag], -1))
+
+
+def test_solved_scores_learn_a_context_that_a_summary_does_not():
+    tasks = Reinforcement("mcl/Offers-v0", online=True)
+    solved, summarised = (
+        mcl.evaluate(trained(tasks, method, steps=8, batch=16, epochs=3, rate=0.01), tasks, 100).mean
+        for method in ("amcl", "mcl")
+    )
+    assert solved > 25 > summarised
 
 
 def test_a_shorter_horizon_holds_in_every_episode():
@@ -199,13 +233,14 @@ def test_a_shorter_horizon_holds_in_every_episode():
 
 def test_a_killed_run_resumes_to_the_same_bits(monkeypatch):
     tasks, recipe, step = Reinforcement(worlds.make, online=True), replace(BRIEF, steps=4, validations=2), Trainer.step
-    history = mcl.train(mcl.MCL(tasks.spec), tasks, recipe, out="whole")
+    history = mcl.train(mcl.AMCL(tasks.spec), tasks, recipe, out="whole")
     with monkeypatch.context() as patch:
         patch.setattr(Trainer, "step", lambda self, number: step(self, number) if number < 3 else 1 / 0)
         with pytest.raises(ZeroDivisionError):
-            mcl.train(mcl.MCL(tasks.spec), tasks, recipe, out="killed")
-    assert mcl.train(mcl.MCL(tasks.spec), tasks, recipe, out="killed", resume=True) == history
-    assert Path("whole/model.safetensors").read_bytes() == Path("killed/model.safetensors").read_bytes()
+            mcl.train(mcl.AMCL(tasks.spec), tasks, recipe, out="killed")
+    assert mcl.train(mcl.AMCL(tasks.spec), tasks, recipe, out="killed", resume=True) == history
+    for name in ("model.safetensors", "training.jsonl"):
+        assert Path("whole", name).read_bytes() == Path("killed", name).read_bytes()
 
 
 def act_out(agent, env, seed, episodes):
@@ -223,7 +258,8 @@ def act_out(agent, env, seed, episodes):
 
 
 @pytest.mark.parametrize(
-    ("method", "observations", "actions"), [("mcl", "dict", "box"), ("rl2", "discrete", "discrete")]
+    ("method", "observations", "actions"),
+    [("amcl", "dict", "box"), ("amcl", "box", "discrete"), ("rl2", "discrete", "discrete")],
 )
 def test_a_saved_agent_and_its_onnx_file_act_as_the_learner_does(method, observations, actions):
     env = worlds.make(observations, actions)
@@ -247,7 +283,7 @@ def test_a_saved_agent_and_its_onnx_file_act_as_the_learner_does(method, observa
         flat = np.float32([gymnasium.spaces.flatten(env.observation_space, observation)])
         row = {"observation": flat, "reward": np.float32([reward]), "ended": np.array([ended])}
         action, state = session.run(None, row | {"state": state})
-        assert ended or np.allclose(action[0], expected, rtol=1e-4)
+        assert ended or np.allclose(action[0], expected, rtol=1e-3)
 
 
 def test_an_agents_memory_lasts_until_reset_and_survives_copying():
@@ -271,7 +307,7 @@ def test_an_agents_memory_lasts_until_reset_and_survives_copying():
 def test_the_modes_are_not_mixed_up():
     online, once = (Reinforcement(worlds.make, online=mode) for mode in (True, False))
     for attempt, message in [
-        (lambda: mcl.AMCL(online.spec), "not trials"),
+        (lambda: mcl.METHODS["maml"](online.spec), "not trials"),
         (lambda: mcl.MCL(online.spec, pooling="attention"), "no running form"),
         (lambda: mcl.evaluate(mcl.MCL(once.spec), online, 1), "online=False"),
         (lambda: Agent(mcl.MCL(once.spec)), "Policy"),
@@ -321,7 +357,7 @@ def test_a_learner_of_ones_own_can_be_online():
 def test_from_the_command_line(cli):
     small = "--steps 2 --set batch=4 --set episodes=5 --set validation_episodes=2 --set validations=1"
     results = cli("navigate --env mcl/Grid-v0 --online --rollouts 3 --out run --json", small).json
-    assert (results["method"], results["environment_steps"]) == ("mcl", 2 * 4 * 3 * 15)
+    assert (results["method"], results["environment_steps"]) == ("amcl", 2 * 4 * 3 * 15)
     assert (len(results["by_episode"]), sum(results["by_episode"])) == (3, pytest.approx(results["mean"]))
     assert cli("evaluate run --json").json == results
     assert {"episodes.png", "trajectories.png"} < {path.name for path in Path("run/plots").iterdir()}

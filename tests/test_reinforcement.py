@@ -244,7 +244,7 @@ def changed(**attributes):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (worlds.Push, "no time limit"),
+        (lambda: worlds.anything(gymnasium.spaces.Discrete(2), gymnasium.spaces.Discrete(2)).env, "no tasks"),
         (partial(changed, action_space=gymnasium.spaces.Text(2)), "action space must be"),
         (partial(changed, observation_space=gymnasium.spaces.Text(2)), "Observations must be"),
         (partial(changed, set_task=lambda task: None), "changes nothing"),

@@ -78,3 +78,51 @@ class Anything(gymnasium.Env):
 
 def anything(observation_space, action_space, sign=1):
     return gymnasium.wrappers.TimeLimit(Anything(observation_space, action_space, sign), 4)
+
+
+class Doors(gymnasium.Env):
+    """A door pays its number times the task's sign. Some are locked at each step, and trying one of those fails."""
+
+    observation_space, action_space = spaces.Discrete(1), spaces.Discrete(4)
+    sign = 1
+
+    def __init__(self, by_method=False):
+        self.by_method = by_method
+        if by_method:
+            self.action_masks = lambda: self.unlocked.tolist()
+
+    def sample_tasks(self, count):
+        return self.np_random.choice([-1, 1], count)
+
+    def set_task(self, sign):
+        self.sign = sign
+
+    def lock(self):
+        """After the last step all are locked."""
+        self.unlocked = (self.np_random.permutation(4) < 2) & (self.age < 6)
+        return {} if self.by_method else {"action_mask": self.unlocked.astype(np.int8)}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.age = 0
+        return 0, self.lock()
+
+    def step(self, action):
+        assert self.unlocked[action], "a locked door was tried"
+        self.age += 1
+        return 0, float(self.sign * (action - 1.5)), False, self.age == 6, self.lock()
+
+
+class Stock(gymnasium.Env):
+    """A shop that never closes. An order costs 0.6 today and sells for 1 tomorrow, so the last day's is a loss."""
+
+    observation_space = action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.held = 0
+        return 0, {}
+
+    def step(self, action):
+        reward, self.held = self.held - 0.6 * action, int(action)
+        return self.held, float(reward), False, False, {}

@@ -32,6 +32,7 @@ Seed = Annotated[int | None, Option(help="Seed of the starting weights and the t
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 Out = Annotated[Path | None, Option(help="The run folder. By default, a new one in runs/.")]
 Config = Annotated[Path | None, Option(help="A TOML file of settings. Flags beat it, and it beats the preset.")]
+TensorBoard = Annotated[Path | None, Option(help="Write the figures of training here as they come, for TensorBoard.")]
 Set = Annotated[list[str] | None, Option("--set", metavar="NAME=VALUE", help="Any other setting. It can repeat.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON value and nothing else.")]
 Shots = Annotated[int | None, Option(help="Known examples per task, or per class.")]

@@ -48,6 +48,8 @@ def evaluate(
 
 def resume(
     folder: Annotated[Path, Argument(metavar="RUN")],
+    steps: Annotated[int | None, Option(help="Train longer, to this many steps in all.")] = None,
+    tensorboard: o.TensorBoard = None,
     data_dir: o.DataDir = None,
     env: o.Env = None,
     table: o.TableFile = None,
@@ -57,11 +59,11 @@ def resume(
     assignments: o.Set = None,
     as_json: o.Json = False,
 ) -> None:
-    """Go on after an interruption, to the result of an unbroken run."""
+    """Go on after an interruption, to the result of an unbroken run. With --steps, train a run longer."""
     with working():
         from mcl.storage.runs import Run
         from mcl_tasks.experiments.experiment import resume
 
         changes = o.gather(None, assignments, env=env, table=table, data_dir=data_dir)
-        results = resume(Run(folder), changes, method, domain, device)
+        results = resume(Run(folder), changes, method, domain, device, steps=steps, tensorboard=tensorboard)
     emit_results(results, as_json)

@@ -26,7 +26,8 @@ def report(
     with working():
         from mcl.files import together
         from mcl.storage.runs import Run
-        from mcl_tasks.experiments.report import write_report, write_tensorboard
+        from mcl_tasks.experiments.report import write_report
+        from mcl_tasks.experiments.tensorboard import write_tensorboard
 
         out = out or (folders[0] if len(folders) == 1 else Path()) / "report.html"
         runs = [Run(folder) for folder in folders]

@@ -9,14 +9,21 @@ from mcl_cli import options as o
 from mcl_cli.output import emit_results, working
 
 
-def start(command: str, settings: dict[str, Any], out: Path | None, device: str, as_json: bool) -> None:
+def start(
+    command: str,
+    settings: dict[str, Any],
+    out: Path | None,
+    device: str,
+    as_json: bool,
+    tensorboard: Path | None = None,
+) -> None:
     with working():
         from mcl.storage.runs import Run
         from mcl_tasks import plan
 
         if out:
             Run(out).check_unused()
-        results = plan(command, **settings).run(out, device=device)
+        results = plan(command, **settings).run(out, device=device, tensorboard=tensorboard)
     emit_results(results, as_json)
 
 
@@ -24,6 +31,8 @@ def navigate(
     rollouts: Annotated[int | None, Option(help="Support rollouts per test task; online, episodes per trial.")] = None,
     online: Annotated[bool, Option("--online", help="Adapt at every step, and learn how to explore.")] = False,
     env: o.Env = None,
+    start_from: Annotated[Path | None, Option("--from", metavar="RUN", help="Start from this run's weights.")] = None,
+    tensorboard: o.TensorBoard = None,
     method: o.Method = None,
     preset: o.Preset = None,
     steps: o.Steps = None,
@@ -36,7 +45,8 @@ def navigate(
 ) -> None:
     """Train, test and plot on 2D navigation, or in your environment."""
     settings = o.gather(config, assignments, method=method, preset=preset, steps=steps, seed=seed)
-    start("navigate", settings | o.given(rollouts=rollouts, env=env, online=online or None), out, device, as_json)
+    settings |= o.given(rollouts=rollouts, env=env, online=online or None, start_from=start_from)
+    start("navigate", settings, out, device, as_json, tensorboard)
 
 
 def classify(

@@ -13,12 +13,15 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Box, flatdim
 from numpy.typing import NDArray
 
-from mcl_envs.spaces import ContractError, as_array, read_alike, rows
+from mcl_envs.spaces import ContractError, allowed, as_array, read_alike, rows
 
 Env = gymnasium.Env[Any, Any]
 Setter = Callable[[Any, Any], object] | Literal["options"]
 RESET = ("observation", "info")
 STEP = ("observation", "reward", "terminated", "truncated", "info")
+MASK = "action_mask"
+NO_TASK = ...
+"""The one task of an environment that draws its own at each reset, or has none."""
 
 
 def make(factory: Callable[..., Any], *task: Any) -> Any:
@@ -57,12 +60,20 @@ def method_of(env: Env, name: str) -> Any:
     return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
 
 
+def _layers(env: Env) -> list[Env]:
+    """An environment's wrappers from the outside in, and then itself."""
+    return [env, *_layers(env.env)] if isinstance(env, gymnasium.Wrapper) else [env]
+
+
+def own_masks(env: Any) -> Any:
+    """What `action_masks` gives, whether it is a method or an attribute, or None."""
+    masks = getattr(env, "action_masks", None)
+    return masks() if callable(masks) else masks
+
+
 def time_limit(env: Env) -> int | None:
     """The shortest of the time limits around an environment, if it has any."""
-    layers = [env]
-    while isinstance(layers[-1], gymnasium.Wrapper):
-        layers.append(layers[-1].env)
-    limits = [getattr(layer, "_max_episode_steps", None) for layer in layers]
+    limits = [getattr(layer, "_max_episode_steps", None) for layer in _layers(env)]
     return min((int(limit) for limit in limits if limit), default=None)
 
 
@@ -118,7 +129,9 @@ class Copy(gymnasium.Env[Any, Any]):
     ) -> None:
         self.factory, self.set_task, self.info_keys = factory, set_task, info_keys
         self.remade = takes_task(factory)
-        self.env: Env = make(factory, first_task) if self.remade else make(factory)
+        self._make(first_task)
+        self.masked = False
+        """Whether the environment has given an action mask so far."""
         self.space, self.action_space = self.env.observation_space, self.env.action_space
         self.observation_space = Box(-np.inf, np.inf, (flatdim(self.space),))
         self.assignment: Assignment | None = None
@@ -137,7 +150,8 @@ class Copy(gymnasium.Env[Any, Any]):
         self._episodes_left -= 1
         self._steps_left = self.assignment.horizon
         given = {"options": dict(self._options)} if self.set_task == "options" else {}
-        return self._flat(results(self.env.reset, RESET, seed=seed, **given)[0]), {}
+        observation, info = results(self.env.reset, RESET, seed=seed, **given)
+        return self._flat(observation), self._mask(info if isinstance(info, Mapping) else {})
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if not self._steps_left:
@@ -145,16 +159,28 @@ class Copy(gymnasium.Env[Any, Any]):
         self._steps_left -= 1
         observation, reward, terminated, truncated, info = results(self.env.step, STEP, action)
         info = info if isinstance(info, (dict, Mapping)) else {}
-        return (
-            self._flat(observation),
-            number("reward", reward),
-            flag("terminated", terminated),
-            flag("truncated", truncated) or not self._steps_left,
-            {key: number(f"info '{key}'", info[key]) for key in self.info_keys if info.get(key) is not None},
-        )
+        noted = {key: number(f"info '{key}'", info[key]) for key in self.info_keys if info.get(key) is not None}
+        terminated, truncated = flag("terminated", terminated), flag("truncated", truncated) or not self._steps_left
+        if not (terminated or truncated):  # After an episode, an environment may have no mask to give.
+            noted |= self._mask(info)
+        return self._flat(observation), number("reward", reward), terminated, truncated, noted
 
     def close(self) -> None:
         self.env.close()
+
+    def _make(self, task: Any) -> None:
+        self.env: Env = make(self.factory, task) if self.remade else make(self.factory)
+        self._masker = next((each for each in _layers(self.env) if "action_masks" in dir(each)), None)
+
+    def _mask(self, info: Mapping[str, Any]) -> dict[str, Any]:
+        """The entry of our own info that says which actions are allowed now, if the environment tells."""
+        mask = info.get(MASK)
+        if mask is None and self._masker is not None:
+            mask = own_masks(self._masker)
+        if mask is None:
+            return {}
+        self.masked = True
+        return {MASK: allowed(self.action_space, mask)[0]}
 
     def _flat(self, observation: Any) -> NDArray[np.float32]:
         flat: NDArray[np.float32] = rows(self.space, observation)[0]
@@ -163,12 +189,12 @@ class Copy(gymnasium.Env[Any, Any]):
     def _take(self, task: Any) -> None:
         if self.remade:
             self.env.close()
-            self.env = make(self.factory, task)
+            self._make(task)
             if not read_alike(self.env.observation_space, self.space) or self.env.action_space != self.action_space:
                 raise ContractError(f"the spaces of task {task!r:.80} are not those of the other tasks")
         elif self.set_task == "options":
             self._options = dict(task) if isinstance(task, Mapping) else {"task": task}
         elif self.set_task:
             self.set_task(self.env, task)
-        else:
+        elif task is not NO_TASK:
             method_of(self.env, "set_task")(task)

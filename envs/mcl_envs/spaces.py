@@ -51,6 +51,29 @@ def one_hot(space: Space[Any], values: NDArray[Any]) -> NDArray[np.float32]:
     return codes
 
 
+def allowed(space: Space[Any], mask: Any, count: int = 1) -> NDArray[np.bool_]:
+    """Masks of a discrete space's actions as [count, choices], in the order of the one-hot codes.
+
+    A mask may be nested, with a part for each entry of the action, as Gymnasium's `sample` takes it. A batch has one
+    whole mask after another.
+    """
+    if not isinstance(space, (*CODED, spaces.MultiBinary)):
+        raise ContractError(f"there is an action mask, but the actions are {space}, and only discrete ones have masks")
+    flags, size = _in_order(mask), choices(space)[0].sum()
+    if count > 1 and not (hasattr(mask, "__len__") and len(mask) == count):
+        raise ContractError(f"{count} action masks are needed, one after another, but there is {mask!r:.80}")
+    if flags.size != count * size or (flags.dtype != bool and ((flags != 0) & (flags != 1)).any()):
+        raise ContractError(f"an action mask of {space} must be {size} values, each 0 or 1, but it is {mask!r:.80}")
+    return flags.astype(bool).reshape(count, size)
+
+
+def _in_order(values: Any) -> NDArray[Any]:
+    """The numbers in lists and tuples of any depth, as one flat array."""
+    if isinstance(values, list | tuple) and values and not np.isscalar(values[0]):
+        return np.concatenate([_in_order(part) for part in values])
+    return as_array(values).ravel()
+
+
 def same_axes(one: Sequence[int], other: Sequence[int]) -> bool:
     """Whether arrays of two shapes list the same entries in the same order: one may be flat, or have axes of size 1."""
     if prod(one) != prod(other):

@@ -104,7 +104,7 @@ def steps(learner: Any, support: Examples, query: Examples) -> bool:
     """It acts otherwise than it is trained. Its memory's `step`, from a state of zeros, must give what `prefixes`
     gives, so a prefix's summary may read no later step."""
     whole = learner.respond(support.x, learner.summaries(support.x, support.context))
-    memory, stepped = torch.zeros(len(whole), learner.memory.state_size), []
+    memory, stepped = torch.zeros(len(whole), learner.state_size), []
     for x, transition in zip(support.x.unbind(1), support.context.unbind(1), strict=True):
         memory, outputs = learner.advance(memory, x, transition)
         stepped.append(outputs)
@@ -179,6 +179,8 @@ def check_learner(learner: type[Learner] | Learner | str, *, skip: Collection[st
     if unknown := set(skip) - CHECKS.keys():
         raise UserError(f"There is no check '{min(unknown)}'. The checks are: {listed(CHECKS)}.")
     problems = [problem for problem, kind in KINDS.items() if kind in method.kinds]
+    if isinstance(learner, Learner):  # Its settings were filled in for one of the two modes.
+        problems = [problem for problem in problems if (problem == "trials") == (learner.spec.kind == "trials")]
     if not problems:
         raise UserError(f"{method.__name__}.kinds names nothing to check. Give any of: {listed(set(KINDS.values()))}.")
     for problem in problems:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from mcl.encoders.base import MLP
 from mcl.encoders.convnets import Conv4
 from mcl.learners.base import Learner
-from mcl.learners.online import TrialSpec
+from mcl.learners.online import Outcome, TrialSpec
 from mcl.protocol import Examples, Kind, Spec
 
 TASKS, WAYS = 3, 3
@@ -31,6 +31,11 @@ class Steps(Examples):
     @property
     def context(self) -> Tensor:
         return torch.cat([self.x, self.y, self.reward[..., None], self.change], -1)
+
+
+def _outcome(context: Tensor) -> Outcome:
+    observation, action, reward, _ = context.split([2, WAYS, 1, 2], -1)
+    return Outcome(action, reward[..., 0], observation, torch.ones_like(reward[..., 0]))
 
 
 def _cross_entropy(logits: Tensor, examples: Examples) -> Tensor:
@@ -60,7 +65,10 @@ def spec_of(problem: Problem, shots: int = 2, outputs: int = 1) -> Spec:
     if problem == "classes":  # A backbone that offers its layers is frozen.
         frozen = replace(spec, encoder=lambda extra: spec.encoder(extra).requires_grad_(False))
         return replace(spec, layered=lambda: replace(frozen, features=(3, 2), layers=3))
-    return TrialSpec(**vars(spec), steps=WAYS * shots, clock=1, scaffold=nn.Identity) if problem == "trials" else spec
+    if problem == "trials":
+        sizes: dict[str, Any] = {"steps": WAYS * shots, "clock": 1, "observed": 2, "actions": WAYS}
+        return TrialSpec(**vars(spec), **sizes, read=_outcome, scaffold=nn.Identity)
+    return spec
 
 
 def examples_of(problem: Problem, each: int) -> Examples:

@@ -14,7 +14,8 @@ from mcl.encoders.scope import Scope
 from mcl.inner import descend
 from mcl.learners.base import HeadLearner
 from mcl.learners.l2ae import ChannelAttention
-from mcl.learners.online import Online
+from mcl.learners.online import Online, TrialSpec
+from mcl.learners.solver import Chooser, Solver
 from mcl.learners.summarising import Summarising
 from mcl.protocol import Examples, Kind, Predictor
 from mcl.settings import Count, NonNegative, Positive, Width
@@ -37,7 +38,8 @@ class MCL(HeadLearner, Summarising, Online):
     """None takes the domain's default."""
     beta: NonNegative = 0.01
 
-    def build(self) -> None:
+    def build(self, further: int = 0) -> None:
+        """Online, the scores may read `further` numbers in the summary."""
         spec = self.spec
         self.components = count = self.components or spec.components or spec.width
         if spec.kind == "classes":
@@ -45,7 +47,7 @@ class MCL(HeadLearner, Summarising, Online):
             self.bank = MetaComponents(count, (1, spec.width))
             self.log_temperature = nn.Parameter(torch.tensor(log(10.0)))
         else:
-            self.context = self.context_encoder()
+            self.context = self.context_encoder(further)
             self.bank = MetaComponents(count, (spec.outputs, spec.width + 1), key_dim=self.summary_width)
         if spec.kind == "trials":
             self.bank.components.data *= 0.1  # The first policy is close to uniform, and so explores.
@@ -94,18 +96,36 @@ class AMCL(MCL):
 
     Each step has its own learned size. With `relative_steps` it is divided by the task's mean squared basis,
     which bounds the loss's curvature, so that no unusual task makes the steps diverge.
+
+    Online, the descent is taken to its limit after every step: see `mcl.learners.solver`.
     """
 
     method = "amcl"
-    kinds = ("classes", "values", "actions")
 
     inner_steps: Count = 10
     step_size: Positive = 0.5
     relative_steps: bool = True
+    solved_components: Width = 48
+    """Online, how many components predict the rewards."""
 
-    def build(self) -> None:
-        super().build()
-        self.log_step_sizes = nn.Parameter(torch.full((self.inner_steps,), log(self.step_size)))
+    @property
+    def unused(self) -> tuple[str, ...]:
+        online = isinstance(self.spec, TrialSpec)
+        return super().unused + (("inner_steps", "step_size", "relative_steps") if online else ("solved_components",))
+
+    def build(self, further: int = 0) -> None:
+        if isinstance(self.spec, TrialSpec):
+            self.solver, self.chooser = Solver(self.spec, self.solved_components), Chooser(self.spec)
+            super().build(self.solver.width)
+            # Where rewards are hard to predict, the solver's summary is noise. So it starts with no say in the scores.
+            self.context.after.get_parameter("0.weight").data[:, : self.solver.width] = 0
+        else:
+            super().build()
+            self.log_step_sizes = nn.Parameter(torch.full((self.inner_steps,), log(self.step_size)))
+
+    def respond(self, x: Tensor, summary: Tensor) -> Tensor:
+        outputs: Tensor = super().respond(x, summary) + self.chooser(summary)
+        return outputs
 
     def scores(self, features: Tensor, support: Examples) -> Tensor:
         basis = self.basis(features)

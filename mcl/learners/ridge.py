@@ -115,8 +115,10 @@ class AMCLRidge(HeadLearner, Summarising):
 
     @property
     def unused(self) -> tuple[str, ...]:
-        of_values = "components", "beta", "pooling", "ridge", "summarise", "summary_width", "deep_summary"
-        return of_values if self.spec.kind == "classes" else ("all_layers",)
+        of_summary = "pooling", "summary_width", "deep_summary"
+        if self.spec.kind == "classes":
+            return *super().unused, *of_summary, "components", "beta", "ridge", "summarise"
+        return *super().unused, "all_layers", *(() if self.summarise else of_summary)
 
     def build(self) -> None:
         self.head: ClassesHead | ValuesHead

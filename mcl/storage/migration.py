@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from mcl.errors import UserError
@@ -34,7 +35,7 @@ def config(stored: Json) -> Json:
     if version < 2:
         tasks, learner = _unnoted(_with_ranges(tasks)), _unnoted(learner)
     if version < 3:
-        learner = _on_one_layer(learner)
+        tasks, learner = _before_fading(tasks, _on_one_layer(learner))
         if "series" in tasks:
             stored = stored | {"private_plots": ["fits"]}  # Its titles are the series' names.
             if str(tasks.get("table")).lower().endswith((".csv", ".tsv", ".txt")):
@@ -59,11 +60,15 @@ def model(notes: Json, version: int) -> Json:
         design["learner"] = {"method": design.pop("head")}
     else:
         design["learner"] = _on_one_layer(_unnoted(design["learner"]))
+    if "tasks" in design:
+        design["tasks"], design["learner"] = _before_fading(design["tasks"], design["learner"])
     return notes | {"design": design}
 
 
 def weights(stored: Weights, learner: Json, version: int) -> Weights:
-    """A learner's weights. Before format 3, those of `amcl-ridge` were not in its head."""
+    """A learner's weights. Before format 3, those of `amcl-ridge` were not in its head, and a scaffold had no flags."""
+    if version < 3 and "scaffold.returns.mean" in stored:
+        return {f"scaffold.{name}": torch.tensor(False) for name in ("inherited", "met_masks")} | stored
     if version >= 3 or not _is_ridge(learner):
         return stored
     moved = ("bank.", "context.", "prior_scores", "log_ridge", "log_temperature")
@@ -78,6 +83,16 @@ def _unnoted(design: Json) -> Json:
 def _on_one_layer(learner: Json) -> Json:
     """Before format 3, a run of `amcl-ridge` saw only its backbone's own output."""
     return learner | {"all_layers": False} if _is_ridge(learner) else learner
+
+
+def _before_fading(tasks: Json, learner: Json) -> tuple[Json, Json]:
+    """Before format 3, meta-RL knew no masks. Online, it had no fading sums, and its clock stopped at the horizon."""
+    if not tasks.get("layout"):
+        return tasks, learner
+    layout = tasks["layout"] | {"masked": False}
+    if not tasks.get("online"):
+        return tasks | {"layout": layout, "entropy": None}, learner  # Adapting once, it was stored but never used.
+    return tasks | {"layout": layout | {"rest": 1.0}}, learner | ({"fading": 0} if "deep_summary" in learner else {})
 
 
 def _is_ridge(learner: Json) -> bool:

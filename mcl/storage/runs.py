@@ -35,6 +35,8 @@ class State:
     """One row per validation."""
     totals: Counter[str] = field(default_factory=Counter)
     """The sums of the tasks' `tally`."""
+    log: list[dict[str, float]] = field(default_factory=list)
+    """One row per step, if the tasks have `training_figures`."""
 
 
 def describe(learner: Learner, tasks: Tasks, recipe: Recipe) -> dict[str, Any]:
@@ -54,6 +56,7 @@ class Run:
         self.model_file = self.folder / "model.safetensors"
         self.resume_file = self.folder / "resume.safetensors"
         self.metrics_file = self.folder / "metrics.jsonl"
+        self.log_file = self.folder / "training.jsonl"
         self.results_file = self.folder / "results.json"
         self.plots = self.folder / "plots"
 
@@ -108,7 +111,7 @@ class Run:
             for name, value in owner.settings.items():
                 may_have_moved = name in owner.locations or isinstance(getattr(owner, name), Path)
                 unused = owner is learner and name in learner.unused
-                if not (may_have_moved or unused or _same(stored[name], value)):
+                if not (may_have_moved or unused or name in owner.speed_only or _same(stored[name], value)):
                     raise refusal(name, stored[name], value)
 
     @property
@@ -121,11 +124,11 @@ class Run:
 
     @property
     def history(self) -> list[dict[str, float]]:
-        lines = self.metrics_file.read_text(encoding="utf-8").splitlines() if self.metrics_file.exists() else []
-        try:
-            return [json.loads(line) for line in lines]
-        except ValueError as error:
-            raise UserError(f"{self.metrics_file} is damaged ({error}). Restore it from a copy.") from None
+        return _rows(self.metrics_file)
+
+    @property
+    def log(self) -> list[dict[str, float]]:
+        return _rows(self.log_file)
 
     @property
     def results(self) -> dict[str, Any]:
@@ -144,14 +147,36 @@ class Run:
         """The resume file goes first and holds everything, so a kill between the writes loses nothing."""
         parts = {"current": state.current, "best": state.best, "optimizer": state.optimizer}
         tensors = {f"{part}/{name}": tensor for part, named in parts.items() for name, tensor in named.items()}
-        notes = {"step": state.step, "history": state.history, "totals": state.totals}
+        notes = {"step": state.step, "history": state.history, "totals": state.totals, "log": state.log}
         files.write_tensors(self.resume_file, tensors, notes)
         files.write_tensors(self.model_file, state.best)
-        files.write_text(self.metrics_file, "".join(json.dumps(row) + "\n" for row in state.history))
+        _write_rows(self.log_file, state.log)
+        _write_rows(self.metrics_file, state.history)
+
+    def lengthened(self, steps: int) -> Recipe:
+        """Make this a run of so many steps, which goes on from where it stands: if it is finished, from its weights."""
+        with self.held():
+            config, state = self.config, self.load()
+            recipe = Recipe(**config["recipe"])
+            if steps < state.step:
+                raise UserError(f"{self.folder} has done {state.step} steps. --steps is the new total: give more.")
+            recipe = replace(recipe, steps=steps)
+            if self.trained:
+                recipe.warm_up_from, state.current = state.step, state.best
+            if steps == state.step and state.history and state.history[-1]["step"] != steps:
+                raise UserError(
+                    f"{self.folder} has done {steps} steps, and not yet validated. Give --steps {steps + 1}."
+                )
+            if state.best:  # With a resume file it counts as unfinished, so a kill between the writes loses nothing.
+                self.save(state)
+            files.write_json(self.config_file, config | {"format": migration.FORMAT, "recipe": recipe.settings})
+            self.results_file.unlink(missing_ok=True)
+        return recipe
 
     def load(self) -> State:
         if self.trained:
-            return State(self.config["recipe"]["steps"], best=self.best_weights(), history=self.history)
+            steps, history = self.config["recipe"]["steps"], self.history
+            return State(steps, best=self.best_weights(), history=history, log=self.log)
         if not self.resume_file.exists():
             if self.model_file.exists():
                 raise UserError(
@@ -162,7 +187,8 @@ class Run:
         tensors, notes = files.read_tensors(self.resume_file)
         current, best, optimizer = (files.under(f"{part}/", tensors) for part in ("current", "best", "optimizer"))
         current, best = self._migrated(current), self._migrated(best)
-        return State(notes["step"], current, best, optimizer, notes["history"], Counter(notes.get("totals")))
+        totals = Counter(notes.get("totals"))
+        return State(notes["step"], current, best, optimizer, notes["history"], totals, notes.get("log", []))
 
     def finish(self, state: State) -> None:
         self.save(state)
@@ -172,6 +198,19 @@ class Run:
     def _migrated(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
         config = self.config
         return migration.weights(weights, config["learner"], config["format"])
+
+
+def _rows(path: Path) -> list[dict[str, float]]:
+    lines = path.read_text(encoding="utf-8").splitlines() if path.exists() else []
+    try:
+        return [json.loads(line) for line in lines]
+    except ValueError as error:
+        raise UserError(f"{path} is damaged ({error}). Restore it from a copy.") from None
+
+
+def _write_rows(path: Path, rows: list[dict[str, float]]) -> None:
+    if rows:
+        files.write_text(path, "".join(json.dumps(row) + "\n" for row in rows))
 
 
 def _with_defaults(stored: dict[str, Any], owner: Configurable) -> dict[str, Any]:

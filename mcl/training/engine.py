@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 import torch
@@ -41,13 +42,15 @@ def train(
     resume: bool = False,
     device: str = "auto",
     callbacks: Iterable[Callback] = (),
+    watchers: Iterable[Callback] = (),
     quiet: bool = False,
 ) -> list[dict[str, float]]:
     """Meta-train, and leave the learner in eval mode with the kept weights: by default, the best on validation.
 
     `recipe` defaults to the tasks' own for this learner. `out` is a new run folder or, with `resume`,
     one to go on in; it gets the test's results too. Returns one row of figures per validation. Each callback
-    gets each row as it comes, and stops training by returning False.
+    gets each row as it comes, and stops training by returning False. Each of the `watchers` gets each
+    step's training figures, in a domain that has them.
     """
     recipe = recipe or tasks.recipe_for(learner)
     recipe = recipe if steps is None else replace(recipe, steps=steps)
@@ -64,7 +67,7 @@ def train(
     with shown(quiet=quiet), closing(tasks), closing(tasks.seen_by(learner)) as seen, ExitStack() as stack:
         if run and not resume:
             run.check_unused()
-        trainer = Trainer(learner, seen, recipe, run, callbacks)
+        trainer = Trainer(learner, seen, recipe, run, callbacks, watchers)
         if run:
             stack.enter_context(run.held())
             if resume and run.config_file.exists():
@@ -88,7 +91,13 @@ class Trainer:
     """Steps, validations and checkpoints. Only the process that writes has a `run`."""
 
     def __init__(
-        self, learner: Learner, tasks: Tasks, recipe: Recipe, run: Run | None = None, callbacks: Iterable[Callback] = ()
+        self,
+        learner: Learner,
+        tasks: Tasks,
+        recipe: Recipe,
+        run: Run | None = None,
+        callbacks: Iterable[Callback] = (),
+        watchers: Iterable[Callback] = (),
     ) -> None:
         self.learner, self.tasks, self.recipe, self.run = learner.train(), tasks, recipe, run
         tasks.initialise(learner)
@@ -97,7 +106,7 @@ class Trainer:
         self.weights = [weight for group in self.optimizer.param_groups for weight in group["params"]]
         self.device = learner.device
         self.state = State()
-        self.callbacks, self.stopped = list(callbacks), False
+        self.callbacks, self.watchers, self.stopped = list(callbacks), list(watchers), False
 
     def run_to_end(self) -> None:
         state, recipe = self.state, self.recipe
@@ -132,7 +141,15 @@ class Trainer:
         if tally := self.source.tally():
             for share in distributed.gather(tally):
                 self.state.totals.update(share)
+        if figures := self.source.training_figures():
+            self.note(step + 1, distributed.gather(figures))
         return loss
+
+    def note(self, steps: int, shares: list[dict[str, float]]) -> None:
+        row = {"step": steps} | {name: fmean(share[name] for share in shares) for name in shares[0]}
+        self.state.log.append(row)
+        for watcher in self.watchers if distributed.rank() == 0 else ():
+            watcher(dict(row))
 
     def update(self, loss: Tensor, tasks: int) -> Tensor:
         self.optimizer.zero_grad()
@@ -186,6 +203,8 @@ class Trainer:
 
     def restore(self, state: State) -> None:
         self.state = replace(state, current={}, optimizer={})
+        if state.history and not state.totals:  # A finished run has them only in its last row.
+            self.state.totals.update({name: int(state.history[-1].get(name, 0)) for name in self.source.tally()})
         if state.current:
             self.learner.load_state_dict(state.current)
             slots: dict[int, dict[str, Tensor]] = {}

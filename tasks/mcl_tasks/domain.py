@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from mcl import METHODS, Learner, Tasks
 from mcl.settings import check_names, setting_names
+from mcl_tasks.plotting import Animation
 
 Settings = dict[str, Any]
 
@@ -27,11 +28,13 @@ class Domain:
     A method of the user's own goes by the name of the built-in one that it derives from, or else by
     "module:Class".
     """
-    plots: Callable[[Any, Learner], dict[str, Figure]] | None = None
+    plots: Callable[[Any, Learner], Mapping[str, Figure | Animation]] | None = None
     changeable: tuple[str, ...] = ()
     """The tasks' settings that may differ when a run is opened again. Its weights or its split fix the rest."""
     default: Callable[[Settings], str | None] = lambda chosen: None
     """The default method, where it depends on the user's settings."""
+    inherited: Callable[[Settings], Settings] = lambda chosen: {}
+    """The settings that a new run takes over from an earlier one, where the user's settings name one."""
 
 
 def methods_for(kind: str, default: str) -> dict[str, type[Learner]]:

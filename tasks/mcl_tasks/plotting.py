@@ -1,12 +1,14 @@
 """What all plots share. They use matplotlib's objects alone, so they need no screen and keep no global state."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from itertools import cycle
 from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from PIL.Image import Image
 
 from mcl import files
 
@@ -34,6 +36,31 @@ def check_replaceable(path: Path) -> None:
 def save(figure: Figure, path: Path) -> None:
     with files.replacing(path) as temporary:
         figure.savefig(temporary, dpi=110, metadata={"Creator": MARK})
+
+
+@dataclass
+class Animation:
+    frames: list[Image]
+    seconds_each: float
+
+    def save(self, path: Path) -> None:
+        """As a GIF. Browsers slow down frames of under 20 ms."""
+        first, *others = self.frames
+        with files.replacing(path) as temporary:
+            first.save(
+                temporary, save_all=True, append_images=others, duration=max(1000 * self.seconds_each, 20), loop=0
+            )
+
+
+def training_curves(log: History) -> Figure:
+    """One panel for each figure of the training batches."""
+    names = [name for name in log[0] if name != "step"]
+    figure, axes = panels(1, len(names), 2.6, 2.6)
+    for each, name in zip(axes, names, strict=True):
+        each.plot(*np.array([[row["step"], row[name]] for row in log]).T, lw=1)
+        each.set_title(literal(name.replace("_", " ")), fontsize=10)
+        each.set_xlabel("step")
+    return figure
 
 
 def learning_curves(histories: Mapping[str, History], metric: str, baselines: Iterable[str] = ()) -> Figure:

@@ -25,6 +25,7 @@ from mcl_tasks import plotting
 from mcl_tasks.domain import Domain, Settings
 from mcl_tasks.experiments.planning import divide, flattened
 from mcl_tasks.experiments.registry import CATALOGUE, domain_named
+from mcl_tasks.experiments.tensorboard import Board
 
 logger = logging.getLogger(__name__)
 
@@ -82,9 +83,11 @@ class Experiment:
         resume: bool = False,
         device: str = "auto",
         callbacks: Iterable[Callback] = (),
+        tensorboard: str | Path | None = None,
         quiet: bool = False,
     ) -> Results:
         """Train, test and plot in a run folder, by default a new one in runs/, and return the results."""
+        boards = [Board(Path(tensorboard))] if tensorboard else []
         distributed.join(pick_device(device))
         run = Run(out or distributed.from_first(self._new_folder))
         with shown(quiet=quiet):
@@ -97,7 +100,8 @@ class Experiment:
                     out=run.folder,
                     resume=resume,
                     device=device,
-                    callbacks=callbacks,
+                    callbacks=[*callbacks, *(board.validation for board in boards)],
+                    watchers=[board.training for board in boards],
                 )
                 if distributed.rank() == 0:
                     self._plot(run)
@@ -106,6 +110,8 @@ class Experiment:
                     logger.warning("Interrupted. Go on with: %s", self._resuming(run))
                 raise
             finally:
+                for board in boards:
+                    board.close()
                 if not out:
                     with suppress(OSError):  # Only a folder that was never used is empty.
                         run.folder.rmdir()
@@ -117,9 +123,14 @@ class Experiment:
 
     def _plot(self, run: Run) -> None:
         curves = plotting.learning_curves({self.learner.method: run.history}, self.tasks.metric, self.tasks.baselines)
-        figures = self.domain.plots(self.tasks, self.learner) if self.domain.plots else {}
+        figures = {**self.domain.plots(self.tasks, self.learner)} if self.domain.plots else {}
+        if run.log:
+            figures["training"] = plotting.training_curves(run.log)
         for name, figure in (figures | {"learning": curves}).items():
-            plotting.save(figure, run.plots / f"{name}.png")
+            if isinstance(figure, plotting.Animation):
+                figure.save(run.plots / f"{name}.gif")
+            else:
+                plotting.save(figure, run.plots / f"{name}.png")
 
     @property
     def _subject(self) -> str:
@@ -174,13 +185,29 @@ def load(run: str | Path, *, learner: Any = None, tasks: Any = None, **changes: 
     return experiment.learner, experiment.tasks
 
 
-def resume(run: Run, changes: Settings, learner: Any = None, tasks: Any = None, device: str = "auto") -> Results:
-    """Do whatever a run still lacks: training, its test or its plots."""
+def resume(
+    run: Run,
+    changes: Settings,
+    learner: Any = None,
+    tasks: Any = None,
+    device: str = "auto",
+    *,
+    steps: int | None = None,
+    tensorboard: Path | None = None,
+) -> Results:
+    """Do whatever a run still lacks: training, up to a new total of `steps` if that is given, its test or its plots."""
+    longer = steps is not None and steps != run.config["recipe"]["steps"]
     finished = run.config and run.trained and run.results_file.exists() and (run.plots / "learning.png").exists()
-    if changes or learner or tasks or not finished:
+    if changes or learner or tasks or longer or not finished:
         experiment = Experiment.reopen(run, changes, learner, tasks)
-        if not finished:
-            return experiment.run(run.folder, device=device, resume=True)
-        run.check_same(experiment.learner, experiment.tasks, experiment.recipe)
+        if finished or longer:
+            run.check_same(experiment.learner, experiment.tasks, experiment.recipe)
+        if steps is not None and longer:
+            if tensorboard:
+                Board(tensorboard).check()
+            distributed.join(pick_device(device))
+            experiment.recipe = distributed.from_first(lambda: run.lengthened(steps))
+        if longer or not finished:
+            return experiment.run(run.folder, device=device, resume=True, tensorboard=tensorboard)
     logger.info("%s is finished already.", run.folder)
     return run.results | {"run": str(run.folder)}

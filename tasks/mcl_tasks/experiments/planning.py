@@ -12,8 +12,9 @@ PARTS = ("tasks", "learner", "recipe")
 def divide(domain: Domain, settings: Settings) -> tuple[type[Learner], dict[str, Settings]]:
     """The method, and each part's settings. The user's beat the preset's, which beat the defaults."""
     chosen = flattened(settings)
+    chosen = domain.inherited(_plain(chosen)) | chosen
     method, preset = chosen.pop("method", None), chosen.pop("preset", "quick")
-    plain = {name.rpartition(".")[2]: value for name, value in chosen.items()}
+    plain = _plain(chosen)
     learner = methods(domain.methods).named(method or domain.default(plain) or next(iter(domain.methods)))
     if not isinstance(preset, str) or preset not in domain.presets:
         raise UserError(
@@ -34,6 +35,10 @@ def flattened(settings: Settings) -> Settings:
         nested = name in PARTS and isinstance(value, dict)
         flat |= {f"{name}.{key}": each for key, each in value.items()} if nested else {name: value}
     return flat
+
+
+def _plain(settings: Settings) -> Settings:
+    return {name.rpartition(".")[2]: value for name, value in settings.items()}
 
 
 def _takers(name: str, classes: dict[str, type]) -> list[str]:

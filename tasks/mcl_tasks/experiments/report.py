@@ -5,12 +5,11 @@ import json
 import re
 from base64 import b64encode
 from html import escape
-from importlib.util import find_spec
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-from mcl import UserError, files
+from mcl import files
 from mcl.storage.runs import Run
 from mcl.training.results import Results
 from mcl_tasks.experiments.prose import comparison, sentences
@@ -56,10 +55,11 @@ def write_report(runs: list[Run], out: Path) -> None:
         protocol = {"classes (checksum)" if name == "classes" else name: v for name, v in each["protocol"].items()}
         parts += [f"<p>{'<br>'.join(rest)}</p>", _table(_rows(protocol, "test protocol"))]
         config = _shareable(run.config)
-        pictures = [
-            path for path in sorted(run.plots.glob("*.png")) if path.stem not in config.get("private_plots", ())
+        pictures = sorted([*run.plots.glob("*.png"), *run.plots.glob("*.gif")])
+        private = config.get("private_plots", ())
+        plots = [
+            _figure(path.read_bytes(), path.stem, path.suffix[1:]) for path in pictures if path.stem not in private
         ]
-        plots = [_figure(path.read_bytes(), path.stem) for path in pictures]
         parts += plots or [_curves([run], [each])]
         tables = (_table(_rows(config[part], part)) for part in ("tasks", "learner", "recipe", "versions"))
         parts.append(f"<details><summary>All settings</summary>{''.join(tables)}</details>")
@@ -84,18 +84,6 @@ def _shareable(value: Any) -> Any:
     if isinstance(value, str):
         return ABSOLUTE_FOLDER.sub("", value)
     return value
-
-
-def write_tensorboard(runs: list[Run], folder: Path) -> None:
-    if not find_spec("tensorboard"):
-        raise UserError("This needs TensorBoard. Run: pip install tensorboard")
-    from torch.utils.tensorboard import SummaryWriter
-
-    for index, run in enumerate(runs, 1):
-        with files.writing(folder), SummaryWriter(str(folder / f"{index}-{run.folder.resolve().name}")) as writer:
-            for row in run.history:
-                for name in row.keys() - {"step"}:
-                    writer.add_scalar(name, row[name], int(row["step"]))
 
 
 def _curves(runs: list[Run], results: list[Results]) -> str:
@@ -124,6 +112,6 @@ def _table(rows: list[list[str]]) -> str:
     return f"<table>{''.join(f'<tr>{line}</tr>' for line in lines)}</table>"
 
 
-def _figure(png: bytes, name: str) -> str:
-    image = f'<img alt="{escape(name)}" src="data:image/png;base64,{b64encode(png).decode()}">'
+def _figure(picture: bytes, name: str, kind: str = "png") -> str:
+    image = f'<img alt="{escape(name)}" src="data:image/{kind};base64,{b64encode(picture).decode()}">'
     return f"<figure><figcaption>{escape(name.capitalize())}</figcaption>{image}</figure>"

@@ -16,6 +16,8 @@ from mcl_envs.spaces import choices, one_hot
 
 # People write "no bound" as 1e8, 1e10 or their dtype's largest number.
 NO_BOUND = 1e8
+MASKED = -1e9
+"""A masked action's logit. Recorded outputs so tell which actions were allowed."""
 
 
 class Gaussian:
@@ -38,6 +40,9 @@ class Gaussian:
         """The same means with unit spread. The support needs that, however sure the policy has become."""
         return F.pad(outputs[..., : self.size], (0, self.size))
 
+    def masked_as(self, outputs: Tensor, recorded: Tensor) -> Tensor:
+        return outputs
+
     def noise(self, rng: TaskRandom, *shape: int) -> Tensor:
         return rng.normal(*shape, self.size)
 
@@ -52,7 +57,11 @@ class Gaussian:
         return -(standardised.square() / 2 + log_std + log(2 * pi) / 2).sum(-1)
 
     def entropy(self, outputs: Tensor) -> Tensor:
-        """Per dimension, and but for a constant. A spread past the bounds explores no more, so it counts no more."""
+        """Per dimension."""
+        return self.split(outputs)[1].mean(-1) + (1 + log(2 * pi)) / 2
+
+    def bonus(self, outputs: Tensor) -> Tensor:
+        """The entropy, but for a constant. A spread past the bounds explores no more, so it counts no more."""
         return self.split(outputs)[1].clamp(max=0).mean(-1)
 
     def to_env(self, actions: Tensor) -> NDArray[Any]:
@@ -82,6 +91,10 @@ class Categorical:
     def exploring(self, outputs: Tensor) -> Tensor:
         return outputs
 
+    def masked_as(self, outputs: Tensor, recorded: Tensor) -> Tensor:
+        """New outputs, with the mask under which the `recorded` ones were played."""
+        return masked(outputs, recorded > MASKED)
+
     def noise(self, rng: TaskRandom, *shape: int) -> Tensor:
         """Gumbel noise: the largest noisy logit is a sample of the softmax."""
         return -(-rng.uniform(*shape, self.size).log()).log()
@@ -94,10 +107,14 @@ class Categorical:
         return (self._normalised(outputs) * actions).sum(-1)
 
     def entropy(self, outputs: Tensor) -> Tensor:
-        """Per choice, and with a log barrier. Entropy alone has no gradient for an action that is never taken, so a
-        search that once gave up on a place would never return to it."""
+        """Per choice."""
         logs = self._normalised(outputs)
-        return -(logs.exp() * logs).sum(-1) / len(self.counts) + self.BARRIER * logs.mean(-1)
+        return -(logs.exp() * logs).sum(-1) / len(self.counts)
+
+    def bonus(self, outputs: Tensor) -> Tensor:
+        """The entropy with a log barrier. Entropy alone has no gradient for an action that is never taken, so a search
+        that once gave up on a place would never return to it."""
+        return self.entropy(outputs) + self.BARRIER * (self._normalised(outputs) * (outputs > MASKED)).mean(-1)
 
     def to_env(self, actions: Tensor) -> NDArray[Any]:
         return np.asarray(self.to_env_tensor(actions).numpy(), self.space.dtype)
@@ -114,6 +131,18 @@ class Categorical:
 
 
 Actions = Gaussian | Categorical
+
+
+def masked(outputs: Tensor, mask: Tensor | NDArray[Any] | None) -> Tensor:
+    """Logits under which an action is taken only where `mask` is true."""
+    return outputs if mask is None else torch.where(torch.as_tensor(mask, device=outputs.device), outputs, MASKED)
+
+
+def check_choice_left(actions: Actions, mask: NDArray[Any], where: str) -> None:
+    """Each of the masks [count, choices] must allow something for each entry of an action."""
+    assert isinstance(actions, Categorical)
+    if not np.logical_or.reduceat(mask, np.cumsum([0, *actions.counts[:-1]]), axis=1).all():
+        raise UserError(f"The action mask {where} allows no action. Allow one, or end the episode there.")
 
 
 def actions_of(space: Space[Any]) -> Actions:

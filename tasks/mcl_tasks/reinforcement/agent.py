@@ -1,7 +1,7 @@
 """An online learner at work on one task after another."""
 
-import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from mcl import Learner, UserError, files
 from mcl_envs.copies import flag, number
+from mcl_envs.spaces import as_array, same_axes
 from mcl_tasks.exporting import write_onnx
 from mcl_tasks.inputs.spaces import batch_size, blaming, flattened
 from mcl_tasks.reinforcement.model import Controller
@@ -25,8 +26,6 @@ NO_REWARDS = (
     "This agent learns its task from rewards, but predict() was called again without one, so it acts blind to them. "
     "Call agent.observe(...) after each predict(), or give evaluate_policy callback=agent.callback."
 )
-
-logger = logging.getLogger(__name__)
 
 
 class _Moment(NamedTuple):
@@ -58,7 +57,8 @@ class Agent(Controller):
     def __init__(self, learner: Learner) -> None:
         super().__init__(learner)
         self._actor = Actor(self._learner)
-        self._remarked = False
+        if self._actor.learner.scaffold.met_masks:
+            self._design = replace(self._design, masked=True)
         self.reset()
 
     def reset(self) -> None:
@@ -66,14 +66,22 @@ class Agent(Controller):
         self._memory = _Moment(self._actor.start(1), torch.zeros(1))
         self._chosen: _Moment | None = None
 
-    def act(self, observation: Any) -> Any:
-        """The most likely action, in the environment's own space. The memory moves on only with `observe`."""
+    def act(self, observation: Any, mask: Any = None) -> Any:
+        """The most likely action that `mask` allows, in the environment's own space.
+
+        The memory moves on only with `observe`.
+        """
         flat = flattened(self._design.observation_space, observation)
-        self._chosen = self._choose(self._memory, flat, episode_start=False, deterministic=True)
+        self._chosen = self._choose(self._memory, flat, mask, episode_start=False, deterministic=True)
         return self._design.actions.to_env(self._chosen.state.action)[0]
 
     def predict(
-        self, observation: Any, state: Arrays | None = None, episode_start: Any = None, deterministic: bool = True
+        self,
+        observation: Any,
+        state: Arrays | None = None,
+        episode_start: Any = None,
+        deterministic: bool = True,
+        action_masks: Any = None,
     ) -> tuple[Any, Arrays]:
         """Stable-Baselines3's protocol: the action for one observation or the actions for a batch, and a state.
 
@@ -82,12 +90,12 @@ class Agent(Controller):
         """
         before = self._memory if state is None else _Moment.of(state)
         unobserved = self._chosen is not None if state is None else before.reward.isnan().any()
-        if unobserved and not self._remarked:
-            self._remarked = True
-            logger.warning(NO_REWARDS)
+        if unobserved:
+            self._remark(NO_REWARDS)
         space = self._design.observation_space
         count = batch_size(space, observation)
-        self._chosen = self._choose(before, flattened(space, observation, count or 1), episode_start, deterministic)
+        flat = flattened(space, observation, count or 1)
+        self._chosen = self._choose(before, flat, action_masks, episode_start, deterministic)
         moves = self._design.actions.to_env(self._chosen.state.action)
         return (moves if count else moves[0]), self._chosen.arrays()
 
@@ -98,9 +106,12 @@ class Agent(Controller):
         terminated: Any = False,
         truncated: Any = False,
         infos: Sequence[Mapping[str, Any]] = (),
+        *,
+        action: Any = None,
     ) -> None:
         """What the environment's `step` gave for the last action, or for the last batch of them.
 
+        Give the `action` that was really taken, if it may not be the one that the agent chose.
         Stable-Baselines3's vector environments put an episode's last observation into `infos`, so pass those on.
         """
         chosen = self._chosen
@@ -111,20 +122,22 @@ class Agent(Controller):
             earned = torch.tensor([number("reward", each) for each in _one_each("rewards", reward, count)])
             ended = _flags("terminated", terminated, count) | _flags("truncated", truncated, count)
         check_finite("reward", earned.numpy(), "here")
-        # Any other observation is read when the agent acts on it.
-        if ended.any():
+        taken = chosen.state if action is None else chosen.state._replace(action=self._taken(action, count))
+        after = taken
+        if ended.any():  # Any other observation is read when the agent acts on it.
             last = self._last_observations(next_observation, infos, count)
             with torch.no_grad():
-                after, _ = self._actor(chosen.state, last, earned, torch.ones(count), torch.zeros(()))
-            for field, new in zip(chosen.state, after, strict=True):
-                field[ended] = new[ended]
+                after, _ = self._actor(taken, last, earned, torch.ones(count), torch.zeros(()))
+        for field, going_on, over in zip(chosen.state, taken, after, strict=True):
+            field.copy_(torch.where(ended[:, None], over, going_on))
         chosen.reward.copy_(earned)
         self._memory, self._chosen = chosen, None
 
     def callback(self, step: Mapping[str, Any], _globals: Mapping[str, Any]) -> None:
         """Observes each step of `evaluate_policy(agent, env, callback=agent.callback)`."""
         if self._chosen is not None:  # It is called once for each environment, and the first call takes them all.
-            self.observe(step["new_observations"], step["rewards"], step["dones"], infos=step["infos"])
+            seen = step.get("new_observations", step["observations"])  # sb3-contrib's has only the second.
+            self.observe(seen, step["rewards"], step["dones"], infos=step["infos"])
 
     def export(self, path: str | Path) -> None:
         """Write one step as ONNX, with the state as an input and an output."""
@@ -134,10 +147,11 @@ class Agent(Controller):
             "reward": torch.zeros(2),
             "ended": torch.zeros(2, dtype=torch.bool),
         }
+        inputs |= self._mask_input()
         write_onnx(_Step(self._actor), inputs, ["action", "next_state"], self._design.layout, Path(path))
 
     @torch.no_grad()
-    def _choose(self, before: _Moment, flat: Tensor, episode_start: Any, deterministic: bool) -> _Moment:
+    def _choose(self, before: _Moment, flat: Tensor, masks: Any, episode_start: Any, deterministic: bool) -> _Moment:
         """Read a batch of observations. The new state holds the actions."""
         count, remembered = len(flat), len(before.reward)
         if remembered not in (1, count):
@@ -151,9 +165,18 @@ class Agent(Controller):
                 state = state.restarted(_flags("episode_start", episode_start, count))
         # A reward that was never given is read as training's mean, which tells the memory the least.
         reward = before.reward.nan_to_num(float(self._actor.learner.scaffold.rewards.mean)).expand(count)
-        state, _ = self._actor(state, flat, reward, torch.zeros(count), self._noise(count, deterministic))
+        noise, mask = self._noise(count, deterministic), self._mask(masks, count)
+        state, _ = self._actor(state, flat, reward, torch.zeros(count), noise, mask)
         # `observe` writes into these, so they must share nothing with the state before.
         return _Moment(State(*(field.clone() for field in state)), torch.full((count,), torch.nan))
+
+    def _taken(self, action: Any, count: int) -> Tensor:
+        space, moves = self._design.action_space, as_array(action)
+        if not same_axes(moves.shape, (count, *(space.shape or ()))) or moves.dtype.kind not in "biuf":
+            raise UserError(f"Expected {count} of the actions of {space}, but 'action' is {action!r:.80}.")
+        check_finite("action", moves, "here")
+        with blaming("This action is not of the environment"):
+            return self._design.actions.from_env(moves)
 
     def _last_observations(self, observations: Any, infos: Sequence[Mapping[str, Any]], count: int) -> Tensor:
         space = self._design.observation_space
@@ -193,7 +216,9 @@ class _Step(nn.Module):
         super().__init__()
         self.actor = actor
 
-    def forward(self, state: Tensor, observation: Tensor, reward: Tensor, ended: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, state: Tensor, observation: Tensor, reward: Tensor, ended: Tensor, mask: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         before = State(*state.split(self.actor.sizes, 1))
-        after, _ = self.actor(before, observation, reward, ended.float(), torch.zeros(()))
+        after, _ = self.actor(before, observation, reward, ended.float(), torch.zeros(()), mask)
         return self.actor.design.actions.to_env_tensor(after.action), torch.cat(after, 1)

@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 
 from mcl import TaskRandom, UserError
-from mcl.errors import listed
-from mcl_envs.copies import Assignment, Copy, method_of, time_limit
+from mcl_envs.copies import MASK, Assignment, Copy, method_of, time_limit
 from mcl_tasks.inputs.spaces import blaming, check_observations
-from mcl_tasks.reinforcement.actions import Gaussian, actions_of
+from mcl_tasks.reinforcement.actions import Gaussian, actions_of, check_choice_left, masked
 from mcl_tasks.reinforcement.family import Family, identity_of
 from mcl_tasks.reinforcement.running import check_finite
 
@@ -54,7 +53,12 @@ def check(family: Family, horizon: int | None, *, sparse: bool, online: bool, tr
         logger.warning("Actions with one bound start near 0, which %s rules out. Give both bounds.", env.action_space)
     check_observations(env.observation_space)
     tasks = family.draw(TaskRandom(range(TRIAL_TASKS), split="train"))
-    if not (family.remade or family.set_task or method_of(env, "set_task")):
+    if not (family.has_tasks or online):
+        raise UserError(
+            "The environment has no tasks. Give it a sample_tasks(count) method, or pass sample_task=. "
+            "If it draws its own at each reset, or has none, use the online mode (--online, or online=True)."
+        )
+    if family.has_tasks and not (family.remade or family.set_task or method_of(env, "set_task")):
         raise UserError(
             "The environment cannot take a task. Give it a set_task(task) method, or pass set_task=: "
             'a function, or "options" for reset(options=task).'
@@ -64,7 +68,8 @@ def check(family: Family, horizon: int | None, *, sparse: bool, online: bool, tr
         # A copy that remembers its past, as a normalising wrapper does, would make any two tasks seem to differ.
         repeats = _replay(copy, tasks[0], horizon, 0) == _replay(copy, tasks[0], horizon, 0)
         copies: Copies = (lambda: nullcontext(copy)) if repeats else family.copy
-        fault = _compare(copies, tasks, horizon, sparse=sparse, online=online)
+        fault = _compare(copies, tasks, horizon, sparse=sparse, online=online) if family.has_tasks else None
+        family.masked = copy.masked
     if fault and not trained:
         raise UserError(fault)
     if fault:
@@ -116,14 +121,30 @@ def _own_limit(copy: Copy, tasks: list[Any]) -> int:
     only_both = all(trace.truncated and trace.terminated for trace in traces)
     lengths = {trace.length for trace in traces if trace.truncated and (only_both or not trace.terminated)}
     longest = max(trace.length for trace in traces)
-    if lengths != {longest} or longest == LONGEST_EPISODE:
-        spread = f"{min(lengths)} to {max(lengths)}" if len(lengths) > 1 else listed(lengths)
-        seen = f"truncated after {spread} steps, and lasted up to {longest}" if lengths else "not truncated"
+    if longest == LONGEST_EPISODE:
         raise UserError(
-            f"The environment has no time limit that can be told: episodes of random actions were {seen}. "
+            f"The environment has no time limit, and an episode of random actions lasted {longest:,} steps. "
             "Wrap it in gymnasium.wrappers.TimeLimit, or set 'horizon'."
         )
-    return longest
+    return longest if lengths == {longest} else _ample_limit(copy, tasks, longest)
+
+
+def _ample_limit(copy: Copy, tasks: list[Any], longest: int) -> int:
+    """For episodes that end by themselves. It is the length that they state, as POPGym's do, or all have, or ample."""
+    stated = method_of(copy.env, "max_episode_length")
+    if isinstance(stated, int | np.integer) and stated >= longest:
+        return int(stated)
+    seeds = range(min(PATIENCE // longest, 200) + 2)
+    lengths = {longest} | {_play(copy, tasks[seed % len(tasks)], LONGEST_EPISODE, seed).length for seed in seeds}
+    shortest, longest = min(lengths), max(lengths)
+    horizon = longest if shortest == longest else min(10 * longest, max(2 * longest, 1000))
+    logger.warning(
+        "There is no time limit, and episodes of random actions lasted %s steps, so the horizon is %d. "
+        "If better play can last longer, set 'horizon'.",
+        longest if shortest == longest else f"{shortest} to {longest}",
+        horizon,
+    )
+    return horizon
 
 
 def _compare(copies: Copies, tasks: list[Any], horizon: int, *, sparse: bool, online: bool) -> str | None:
@@ -187,13 +208,18 @@ def _replay(copy: Copy, task: Any, steps: int, seed: int, hold: int = 1) -> Trac
 
 def _play(copy: Copy, task: Any, steps: int, seed: int, hold: int = 1) -> Trace:
     copy.assignment = Assignment(task, steps)
-    observation, _ = copy.reset(seed=seed)
+    observation, info = copy.reset(seed=seed)
     check_finite("observation", observation, f"after a reset to task {task!r:.80}")
     actions, digest, rewards = actions_of(copy.action_space), sha256(observation.tobytes()), []
     rng = TaskRandom(range(1), split="train", seed=seed)
-    moves = actions.to_env(actions.noise(rng, steps // hold + 1)[0])
+    noise = actions.noise(rng, steps // hold + 1)[0]
+    moves = actions.to_env(noise)
     for step in range(steps):
-        observation, reward, terminated, truncated, _ = copy.step(moves[step // hold])
+        move = moves[step // hold]
+        if MASK in info:
+            check_choice_left(actions, info[MASK][None], f"after {step} steps")
+            move = actions.to_env(masked(noise[step // hold], info[MASK]))[0]
+        observation, reward, terminated, truncated, info = copy.step(move)
         for name, value in (("reward", reward), ("observation", observation)):
             check_finite(name, value, f"at step {step + 1} of task {task!r:.80}")
         digest.update(np.append(observation, reward).tobytes())

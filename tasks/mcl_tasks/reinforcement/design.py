@@ -27,6 +27,8 @@ class Design(ABC):
     extractor: nn.Module | None
     horizon: int
     rollouts: int
+    masked: bool = False
+    """Whether the environment gave action masks. Its ONNX file then takes them too."""
 
     @property
     @abstractmethod
@@ -41,7 +43,7 @@ class Design(ABC):
     def layout(self) -> dict[str, Any]:
         """The spaces, and the experience from which a task is learned."""
         spaces = {"observations": as_json(self.observation_space), "actions": as_json(self.action_space)}
-        return spaces | {"horizon": self.horizon, "rollouts": self.rollouts}
+        return spaces | {"horizon": self.horizon, "rollouts": self.rollouts, "masked": self.masked}
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -64,15 +66,18 @@ class Design(ABC):
             extractor=extractor,
             horizon=layout["horizon"],
             rollouts=layout["rollouts"],
+            masked=layout["masked"],
             **further,
         )
 
-    def check_fits(self, observation_space: Space[Any], action_space: Space[Any]) -> None:
-        if not read_alike(self.observation_space, observation_space) or self.action_space != action_space:
-            raise UserError(
-                f"The learner was built for observations {self.observation_space} and actions {self.action_space}, "
-                f"but this environment has {observation_space} and {action_space}. Train a learner for it."
-            )
+
+def check_fits(trained: tuple[Space[Any], Space[Any]], found: tuple[Space[Any], Space[Any]]) -> None:
+    """Each is a pair of spaces: the observations' and the actions'."""
+    if not read_alike(trained[0], found[0]) or trained[1] != found[1]:
+        raise UserError(
+            f"The learner was built for observations {trained[0]} and actions {trained[1]}, "
+            f"but this environment has {found[0]} and {found[1]}. Train a learner for it."
+        )
 
 
 def design_of(learner: Learner) -> Design:

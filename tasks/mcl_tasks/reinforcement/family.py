@@ -19,10 +19,11 @@ from mcl import TaskRandom, UserError
 from mcl.errors import quoted
 from mcl.random import SPLITS
 from mcl.runtime.plugins import module_named
-from mcl_envs.copies import Assignment, Copy, Env, Registered, Setter, make, method_of, takes_task, time_limit
+from mcl_envs.copies import NO_TASK, Assignment, Copy, Env, Registered, Setter, make, method_of, takes_task, time_limit
 from mcl_envs.spaces import read_alike
+from mcl_envs.workers import Workers
 from mcl_tasks.reinforcement.actions import Actions, actions_of
-from mcl_tasks.reinforcement.running import Running, Vector, autoreset_mode
+from mcl_tasks.reinforcement.running import Running, Vector, autoreset_mode, mask_of
 
 Pool = Callable[[np.random.Generator], Any] | Sequence[Any] | np.ndarray[Any, Any]
 """A function that draws a task, or the tasks to draw from."""
@@ -47,6 +48,10 @@ def _find(source: str) -> Callable[..., Any]:
     return Registered(spec, module_name)
 
 
+def _no_task(generator: np.random.Generator) -> Any:
+    return NO_TASK
+
+
 class _ByValue(pickle.Pickler):
     def persistent_id(self, obj: Any) -> Any:
         """A tensor's own pickle holds its address."""
@@ -68,7 +73,8 @@ class Family:
     source: str | Callable[..., Any]
     sample_task: Pool | dict[str, Pool] | None
     set_task: Setter | None
-    parallel: bool
+    processes: int
+    """How many processes share the plain copies. With 0 they run in this one."""
     info_keys: Sequence[str] = ("success",)
     test_split: str = "test"
     """The split that test tasks are drawn from."""
@@ -83,6 +89,8 @@ class Family:
             )
         self._copies: Vector | None = None
         self._copies_are_native = False
+        self.masked = False
+        """Whether the checker met action masks."""
 
     def __getstate__(self) -> dict[str, Any]:
         """Simulators and processes are made again when needed."""
@@ -103,12 +111,21 @@ class Family:
         return actions_of(self.env.action_space)
 
     @cached_property
+    def has_tasks(self) -> bool:
+        """Whether anything is there to draw or set a task with. If not, each reset draws its own, or there is none."""
+        if self.sample_task is not None or self.set_task:
+            return True
+        return any(method_of(self.env, name) is not None for name in ("sample_tasks", "task_splits", "set_task"))
+
+    @cached_property
     def pools(self) -> dict[str, Pool]:
         """Where each split's tasks come from."""
         given = method_of(self.env, "task_splits") if self.sample_task is None else self.sample_task
         # An environment that is made for each task cannot be asked before there are tasks.
         draws_its_own = not self.remade and method_of(self.env, "sample_tasks") is not None
-        if given is None and not draws_its_own:
+        if not self.has_tasks:
+            given = _no_task
+        elif given is None and not draws_its_own:
             raise UserError("The environment has no tasks. Give it a sample_tasks(count) method, or pass sample_task=.")
         if isinstance(given, Mapping):
             if "train" not in given and not draws_its_own:
@@ -154,7 +171,7 @@ class Family:
         return optimal if time_limit(self.env) in (None, horizon) else None
 
     @property
-    def copy(self) -> Callable[[], Copy]:
+    def copy(self) -> partial[Copy]:
         """Makes one copy, here or in another process."""
         return partial(Copy, self.factory, self.set_task, self.info_keys, self._first_task)
 
@@ -167,11 +184,14 @@ class Family:
         if not spec.vector_entry_point or spec.additional_wrappers:
             return None
         with closing(self._make_native(1)) as vector:
-            if not hasattr(vector, "set_tasks"):
+            if self.has_tasks and not hasattr(vector, "set_tasks"):
                 return None
             same_observations = read_alike(vector.single_observation_space, env.observation_space)
             if not same_observations or vector.single_action_space != env.action_space:
                 logger.warning("The vector form of %s has other spaces, so plain copies are played instead.", spec.id)
+                return None
+            if self.masked and mask_of(vector, vector.reset()[1]) is None:
+                logger.warning("The vector form of %s gives no masks, so plain copies are played instead.", spec.id)
                 return None
             return autoreset_mode(vector)
 
@@ -196,7 +216,8 @@ class Family:
         native = self.native if episodes == 1 else self._native_goes_on(horizon)
         copies: Any = self._vector(len(tasks), native)
         if native:
-            copies.set_tasks(tasks)
+            if self.has_tasks:
+                copies.set_tasks(tasks)
             per_copy = copies.metadata.get("seed_per_copy") or isinstance(copies, SyncVectorEnv | AsyncVectorEnv)
             seed: Any = seeds if per_copy else seeds[0]
         else:
@@ -214,16 +235,14 @@ class Family:
         self.close()
         if native:
             self._copies = self._make_native(count)
-        elif self.parallel:
-            self._copies = AsyncVectorEnv([self.copy] * count, context="spawn")
+        elif self.processes:
+            self._copies = Workers(self.copy, count, self.processes)
         else:
             self._copies = SyncVectorEnv([self.copy] * count)
         self._copies_are_native = native
         return self._copies
 
     def close(self) -> None:
-        if isinstance(self._copies, AsyncVectorEnv):
-            self._copies.close(terminate=True)
-        elif self._copies is not None:
+        if self._copies is not None:
             self._copies.close()
         self._copies = None

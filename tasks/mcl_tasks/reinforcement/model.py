@@ -7,16 +7,26 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from mcl import Learner, TaskRandom, UserError
 from mcl.storage.building import build_learner, describe, stored_settings
 from mcl.storage.models import ModelFile
 from mcl.storage.runs import Run
+from mcl_envs.spaces import allowed
+from mcl_tasks.inputs.spaces import blaming
 from mcl_tasks.model import Model
+from mcl_tasks.reinforcement.actions import check_choice_left
 from mcl_tasks.reinforcement.design import Design, design_of
 from mcl_tasks.reinforcement.tasks import Reinforcement
+
+NO_MASK = (
+    "This was trained with action masks, but none was given, so it may choose an action that is not allowed. "
+    "Give mask= to act(), or action_masks= to predict()."
+)
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +39,7 @@ class Controller(Model):
         self._check_mode(self._design.online)
         self._learner = deepcopy(learner).cpu().eval()
         self._rng = TaskRandom(range(1), split="test")
+        self._remarks: set[str] = set()
 
     @classmethod
     def _check_mode(cls, online: bool) -> None:
@@ -87,3 +98,23 @@ class Controller(Model):
     def _noise(self, count: int, deterministic: bool) -> Tensor:
         """What to sample `count` actions with. Zero gives the most likely ones."""
         return torch.zeros(()) if deterministic else self._design.actions.noise(self._rng, count)[0]
+
+    def _mask(self, masks: Any, count: int) -> NDArray[np.bool_] | None:
+        """The user's masks of `count` actions, checked."""
+        if masks is None:
+            if self._design.masked:
+                self._remark(NO_MASK)
+            return None
+        with blaming():
+            mask = allowed(self._design.action_space, masks, count)
+        check_choice_left(self._design.actions, mask, "given here")
+        return mask
+
+    def _mask_input(self) -> dict[str, Tensor]:
+        """An ONNX file takes masks if training had them."""
+        return {"mask": torch.ones(2, self._design.actions.size, dtype=torch.bool)} if self._design.masked else {}
+
+    def _remark(self, message: str) -> None:
+        if message not in self._remarks:
+            self._remarks.add(message)
+            logger.warning(message)

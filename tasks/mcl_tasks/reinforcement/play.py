@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mcl_tasks.inputs.spaces import blaming
-from mcl_tasks.reinforcement.actions import Actions
+from mcl_tasks.reinforcement.actions import Actions, check_choice_left
 from mcl_tasks.reinforcement.family import Family
 from mcl_tasks.reinforcement.running import Row, Running
 
@@ -87,6 +87,8 @@ def play(running: Running, actions: Actions, behaviour: Behaviour, noise: Iterab
     """Play until every copy has finished its trial. `noise` gives one draw [copies, action] for each row."""
     rows, all_outputs, all_chosen = [running.row], [], []
     for draw in noise:
+        if running.row.mask is not None:
+            check_choice_left(actions, running.row.mask[running.row.acting], f"after {len(rows) - 1} steps")
         outputs, chosen = behaviour(running.row, draw)
         running.step(actions.to_env(chosen.cpu()))
         rows.append(running.row)

@@ -16,26 +16,29 @@ from matplotlib.ticker import MaxNLocator
 from torch import Tensor
 
 from mcl import Learner, Score, TaskRandom
-from mcl_tasks.plotting import panels
+from mcl_tasks.plotting import Animation, panels
+from mcl_tasks.reinforcement.online.filming import filmed
 from mcl_tasks.reinforcement.tasks import Reinforcement
 
 SHOWN_TASKS, SHOWN_ROLLOUTS = 4, 5
 
 
 @torch.no_grad()
-def reinforcement_plots(tasks: Reinforcement, learner: Learner) -> dict[str, Figure]:
+def reinforcement_plots(tasks: Reinforcement, learner: Learner) -> dict[str, Figure | Animation]:
     """Paths in the plane where the family is spatial; the reward gathered so far for any other environment."""
     learner = deepcopy(learner).cpu()
     with closing(tasks):
         if tasks.online:
-            return {"trajectories": _trials(tasks, learner), "episodes": _by_episode(tasks, learner)}
+            film = filmed(tasks.trainer, learner)
+            plots = {"trajectories": _trials(tasks, learner), "episodes": _by_episode(tasks, learner)}
+            return {**plots, **({"trial": film} if film else {})}
         return {"trajectories": _before_and_after(tasks, learner)}
 
 
 def _draw(axes: Axes, tasks: Reinforcement, observations: Tensor, rewards: Tensor, goal: Any, colour: Any) -> None:
     """One episode. A spatial family's observation and task are each a point in the plane."""
     env = tasks.family.env
-    if env.metadata.get("spatial"):
+    if env.metadata.get("spatial") and tasks.family.has_tasks:
         places = np.array([unflatten(env.observation_space, each) for each in observations.numpy()], float)
         if np.issubdtype(env.observation_space.dtype or float, np.integer):
             places += (len(axes.lines) // 3 % 10 - 4.5) / 30  # Paths over the same cells stay apart.

@@ -1,6 +1,5 @@
 """A trained learner, adapted to one new task, as a policy to deploy."""
 
-import logging
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +14,7 @@ from mcl import MCL, Learner, TaskRandom, UserError, files
 from mcl.protocol import Predictor
 from mcl_tasks.exporting import write_onnx
 from mcl_tasks.inputs.spaces import batch_size, flattened
-from mcl_tasks.reinforcement.actions import Actions
+from mcl_tasks.reinforcement.actions import Actions, masked
 from mcl_tasks.reinforcement.model import Controller
 from mcl_tasks.reinforcement.once.design import OnceDesign
 from mcl_tasks.reinforcement.once.experience import explored, recorded
@@ -26,8 +25,6 @@ if TYPE_CHECKING:
     from stable_baselines3 import PPO
 
 ADAPT_FIRST = "This policy has seen no task yet. Adapt it first, in Python: .explore(env) or .fit(rollouts)."
-
-logger = logging.getLogger(__name__)
 
 
 class Policy(Controller):
@@ -50,7 +47,6 @@ class Policy(Controller):
         if tasks is not None:
             taken = {name: getattr(tasks, name) for name in ("horizon", "rollouts", "discount", "smoothing")}
             self._design = replace(self._design, **taken)
-        self._remarked = False
         self._adapt(None)
         if rollouts is not None:
             self.fit(rollouts)
@@ -85,23 +81,27 @@ class Policy(Controller):
 
     @torch.no_grad()
     def predict(
-        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = True
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = True,
+        action_masks: Any = None,
     ) -> tuple[NDArray[Any], None]:
         """The action for one observation, or the actions for a batch. Before it has seen a task, it explores."""
-        if self._support is None and deterministic and not self._remarked:
-            self._remarked = True
-            logger.warning(ADAPT_FIRST)
+        if self._support is None and deterministic:
+            self._remark(ADAPT_FIRST)
         space, actions = self._design.observation_space, self._design.actions
         count = batch_size(space, observation)
         flat = flattened(space, observation, count or 1)
-        outputs = self._outputs(flat[None])[0]
+        outputs = masked(self._outputs(flat[None])[0], self._mask(action_masks, len(flat)))
         moves = actions.to_env(actions.sample(outputs, self._noise(len(flat), deterministic)))
         return (moves if count else moves[0]), None
 
     def export(self, path: str | Path) -> None:
         """Write ONNX, from flat observations to the most likely actions in the environment's own space."""
         self._adapted_support()
-        inputs = {"observation": torch.zeros(2, flatdim(self._design.observation_space))}
+        inputs = {"observation": torch.zeros(2, flatdim(self._design.observation_space))} | self._mask_input()
         module = _MostLikely(self._learner, self._outputs, self._design.actions)
         write_onnx(module, inputs, ["action"], self._design.layout, Path(path))
 
@@ -113,6 +113,10 @@ class Policy(Controller):
         learner, support = self._learner, self._adapted_support()
         if not isinstance(learner, MCL):
             raise UserError(f"Only mcl and amcl policies convert to PPO, and this one is {learner.method}.")
+        if self._design.masked:
+            raise UserError(
+                "This policy acts under masks, which Stable-Baselines3's PPO would pass over. Use it as it is."
+            )
         weights = learner.weights(learner.encoder(support.x, learner.scope()), support)[0]
         typical = learner(support)(support.x)[0].mean(0)
         return as_ppo(self._design, learner.encoder, weights, typical, env, options)
@@ -161,6 +165,6 @@ class _MostLikely(nn.Module):
         super().__init__()
         self.learner, self.outputs, self.actions = learner, outputs, actions
 
-    def forward(self, observation: Tensor) -> Tensor:
-        outputs = self.outputs(observation[None])[0]
+    def forward(self, observation: Tensor, mask: Tensor | None = None) -> Tensor:
+        outputs = masked(self.outputs(observation[None])[0], mask)
         return self.actions.to_env_tensor(self.actions.sample(outputs, torch.zeros(())))

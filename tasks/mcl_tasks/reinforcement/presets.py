@@ -2,6 +2,7 @@
 
 from mcl import UserError
 from mcl_tasks.domain import Domain, Settings, if_taken, methods_for, no_preset
+from mcl_tasks.reinforcement.inheriting import inherited_settings
 from mcl_tasks.reinforcement.plots import reinforcement_plots
 from mcl_tasks.reinforcement.tasks import Reinforcement
 
@@ -16,12 +17,12 @@ def _paper(method: str, chosen: Settings) -> Settings:
 
 REINFORCEMENT = Domain(
     Reinforcement,
-    methods_for("actions", "amcl") | methods_for("trials", "mcl"),
+    methods_for("actions", "amcl") | methods_for("trials", "amcl"),
     {"quick": no_preset, "paper": _paper},
     reinforcement_plots,
     (
         *("env", "rollouts", "query_rollouts", "horizon", "split", "sample_task", "set_task"),
-        *("info_keys", "sparse", "parallel", "copies"),
+        *("info_keys", "sparse", "parallel", "processes", "copies"),
     ),
-    default=lambda chosen: "mcl" if chosen.get("online") else None,
+    inherited=inherited_settings,
 )

@@ -8,8 +8,8 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from numpy.typing import NDArray
 
 from mcl import UserError
-from mcl_envs.copies import RESET, STEP, results
-from mcl_envs.spaces import ContractError, as_array, rows
+from mcl_envs.copies import MASK, RESET, STEP, own_masks, results
+from mcl_envs.spaces import ContractError, allowed, as_array, rows
 
 Vector = VectorEnv[Any, Any, Any]
 Array = NDArray[Any]
@@ -29,6 +29,15 @@ def autoreset_mode(copies: Vector) -> AutoresetMode:
     return AutoresetMode(copies.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
 
 
+def mask_of(copies: Vector, info: dict[str, Any]) -> Array | None:
+    """The actions that each copy allows now. One that does not tell allows all."""
+    mask = info[MASK] if MASK in info else own_masks(copies)
+    if mask is None:
+        return None
+    silent = ~np.asarray(info.get(f"_{MASK}", True))
+    return np.asarray(allowed(copies.single_action_space, mask, copies.num_envs) | silent[..., None])
+
+
 class Row(NamedTuple):
     """What the copies show at one moment. Each field starts with [copies]."""
 
@@ -42,6 +51,8 @@ class Row(NamedTuple):
     """Whether it ended in a terminal state, and was not only cut short."""
     acting: Array
     """Whether the next action counts. It does not in an episode's last row, or after the trial."""
+    mask: Array | None
+    """[copies, choices]: true for the actions that are allowed. None allows all."""
 
 
 class Running:
@@ -61,10 +72,11 @@ class Running:
         self.info = np.full((used, episodes, len(info_keys)), np.nan, np.float32)
         """Each key's last value in each episode, or NaN. "success" keeps its highest."""
 
-        observation = self._flat(results(copies.reset, RESET, seed=seed)[0])
+        observation, info = results(copies.reset, RESET, seed=seed)
+        observation = self._flat(observation)
         check_finite("observation", observation, "after a reset")
         never = np.zeros(used, bool)
-        self.row = Row(observation, np.zeros(used, np.float32), never, never, self._unfinished)
+        self.row = Row(observation, np.zeros(used, np.float32), never, never, self._unfinished, self._mask(info))
 
     def step(self, moves: Array) -> None:
         """Move on to the next row."""
@@ -79,6 +91,7 @@ class Running:
         self._steps += 1
         self._check_finite(observation, reward, moves)
         self._note(info, acting)
+        mask = self._mask(info)
 
         self._ages += acting
         ended = acting & (stopped | (self._ages == self.horizon))
@@ -87,7 +100,7 @@ class Running:
         if not (self._resets_itself or self.over) and stopped.any():
             self._reset(stopped, observation)
         terminated = np.logical_and(terminated, acting)
-        self.row = Row(observation, reward.astype(np.float32), ended, terminated, self._unfinished & ~ended)
+        self.row = Row(observation, reward.astype(np.float32), ended, terminated, self._unfinished & ~ended, mask)
 
     def _end_episodes(self, ended: Array, stopped: Array) -> None:
         self._ages[ended] = 0
@@ -108,6 +121,10 @@ class Running:
         if not np.abs(observation).max() + np.abs(reward).max() < LARGEST and np.isfinite(moves).all():
             check_finite("observation", observation, f"at step {self._steps}")
             check_finite("reward", reward, f"at step {self._steps}")
+
+    def _mask(self, info: dict[str, Any]) -> Array | None:
+        mask = mask_of(self.copies, info)
+        return None if mask is None else mask[: self.used]
 
     def _note(self, info: dict[str, Any], acting: Array) -> None:
         for index, key in enumerate(self.info_keys):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field, SkipValidation
@@ -38,7 +39,8 @@ class Settings(Tasks):
     hidden: Annotated[list[Width], Field(min_length=1)] | None = None
     """None is [100, 100], or online [64, 64]."""
     rollouts: Count | None = None
-    """A test task's support (None is 20). Online, a trial's episodes (None is the family's own, or 2)."""
+    """A test task's support (None is 20). Online, a trial's episodes (None is the family's own, or 2, or
+    1 in an environment without task methods)."""
     query_rollouts: Count = 40
     training_rollouts: Count | None = None
     """None is 4, or 8 when adapting once to navigation."""
@@ -53,14 +55,16 @@ class Settings(Tasks):
     """GAE's lambda. None is 0.9, 0.8 when adapting once to navigation, or online 0.7."""
     clip_ratio: Positive = 0.2
     entropy: NonNegative | None = None
-    """Online, the weight of the entropy bonus at the first step. It falls to zero. None is 0.02 to 0.1."""
+    """Online, the weight of the entropy bonus at the first step. It falls to zero. None is 0.01 to 0.1."""
     sparse: bool = False
     """Random actions seldom earn a reward, so the checker cannot expect tasks to differ."""
     parallel: bool = False
-    """Run each copy of the environment in a process of its own."""
+    """Share the copies of a plain environment among `processes`. That changes the speed, and no result."""
+    processes: Count = 8
     copies: Count | None = None
-    """The most copies of a plain environment, but at least one per task of a batch. None is 128, online 256, or 8
-    processes."""
+    """The most copies of a plain environment. None is 128, or online 256. Adapting once, each task has at least one."""
+    start_from: Path | None = None
+    """A run whose weights training starts from. Its environment must have the same spaces."""
     scaling: Scaling | None = None
     """A run stores this. None measures it when a learner is first built. An online learner has units of its own."""
     layout: dict[str, Any] | None = None

@@ -16,15 +16,16 @@ from mcl.protocol import Predictor
 from mcl.random import Split
 from mcl.settings import OWN_OBJECT
 from mcl_tasks.reinforcement.checker import check, fingerprint
-from mcl_tasks.reinforcement.design import design_of
+from mcl_tasks.reinforcement.design import check_fits, design_of
 from mcl_tasks.reinforcement.family import Family, identity_of
+from mcl_tasks.reinforcement.inheriting import source_config, take_weights
 from mcl_tasks.reinforcement.once.trainer import OnceTrainer
 from mcl_tasks.reinforcement.online.recipe import entropy_bonus
 from mcl_tasks.reinforcement.online.trainer import OnlineTrainer
 from mcl_tasks.reinforcement.ppo import clipped_gain
 from mcl_tasks.reinforcement.settings import Settings
 from mcl_tasks.reinforcement.trainer import MOST_NUMBERS, Trainer
-from mcl_tasks.reinforcement.transitions import Transitions
+from mcl_tasks.reinforcement.transitions import Scaling, Transitions
 
 FIGURES = {"return", "before", "optimal", "by_episode", "step", "loss", "ci95"}
 
@@ -37,21 +38,30 @@ class Reinforcement(Settings):
 
     `env` is a function that makes one, a registered ID, or "module:function". Tasks come from `sample_task` and go
     in by `set_task`; without those, by the environment's own `sample_tasks(count)` and `set_task(task)`. A function
-    that needs an argument is called with each task.
+    that needs an argument is called with each task. Online, an environment needs none of these.
     """
 
     name = "reinforcement"
     metric = "return"
     protocol = ("env", "rollouts", "query_rollouts", "horizon", "online", "split")
     baselines = ("optimal",)
+    locations = ("start_from",)
+    speed_only = ("parallel", "processes", "copies")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         taken = FIGURES.intersection(self.info_keys)
         if taken:
             raise UserError(f"Results already have a figure '{min(taken)}'. Give that entry of info another key.")
+        if self.entropy and not self.online:
+            raise UserError("Only the online mode has an entropy bonus. Leave out 'entropy', or add --online.")
+        if self.start_from:
+            self.start_from, units = self.start_from.resolve(), source_config(self.start_from)["tasks"].get("scaling")
+            self.scaling = self.scaling or (units and Scaling(**units))
         keys = tuple(dict.fromkeys(["success", *self.info_keys]))
-        self.family = Family(self.env, self.sample_task, self.set_task, self.parallel, keys, self.split)
+        self.family = Family(
+            self.env, self.sample_task, self.set_task, self.parallel * self.processes, keys, self.split
+        )
         trained = self.layout is not None
         self.horizon = check(self.family, self.horizon, sparse=self.sparse, online=self.online, trained=trained)
 
@@ -60,8 +70,8 @@ class Reinforcement(Settings):
             if getattr(self, name) is None:
                 setattr(self, name, value)
         self.trainer: Trainer = trainer(self, self.family)
-        if self.entropy is None:
-            self.entropy = entropy_bonus(self.family.actions, self.trainer.rollouts * self.horizon)
+        if self.online and self.entropy is None:
+            self.entropy = entropy_bonus(self.trainer.rollouts * self.horizon)
         size = "One task's rollouts x horizon x observation size"
         check_size(size, self.trainer.numbers, MOST_NUMBERS, "Lower one of the three.")
 
@@ -98,6 +108,7 @@ class Reinforcement(Settings):
         return self.trainer.sample(rng)
 
     def objective(self, outputs: Tensor, query: Transitions) -> Tensor:
+        outputs = self.family.actions.masked_as(outputs, query.behaviour)
         new, old = (self.family.actions.log_probability(each, query.y) for each in (outputs, query.behaviour))
         return -query.mean(clipped_gain(new, old, query.advantage, self.clip_ratio))
 
@@ -115,11 +126,24 @@ class Reinforcement(Settings):
     def tally(self) -> dict[str, int]:
         return {"environment_steps": self.trainer.player.steps_taken}
 
+    def training_figures(self) -> dict[str, float]:
+        return self.trainer.latest
+
+    @classmethod
+    def reopening(cls, stored: dict[str, Any], *, has_weights: bool) -> dict[str, Any]:
+        return stored | {"start_from": None} if has_weights else stored
+
+    def initialise(self, learner: Learner) -> None:
+        """A learner takes the weights once. If it trains again, it goes on from its own."""
+        if self.start_from and getattr(learner, "started_from", None) != self.start_from:
+            take_weights(learner, self.start_from)
+            vars(learner)["started_from"] = self.start_from
+
     def seen_by(self, learner: Learner) -> Tasks:
         design, env = design_of(learner), self.family.env
         if design.online != self.online:
             raise UserError(f"This learner was built with online={design.online}. Give the tasks the same.")
-        design.check_fits(env.observation_space, env.action_space)
+        check_fits((design.observation_space, design.action_space), (env.observation_space, env.action_space))
         # A copy shares the environment, which needs no second check.
         seen = copy(self)
         seen.scaling = learner.spec.inputs.get("scaling")

@@ -14,7 +14,6 @@ from mcl_tasks.reinforcement.family import Family
 from mcl_tasks.reinforcement.play import Player, Trials
 from mcl_tasks.reinforcement.settings import Settings
 
-PROCESSES = 8
 # How many numbers the observations may hold: of one task, of a training batch, and of a test batch.
 MOST_NUMBERS, BATCH_NUMBERS, TEST_NUMBERS = 2**31, 2**26, 2**25
 
@@ -35,8 +34,10 @@ class Trainer(ABC):
         self.tasks, self.family = tasks, family
         self.horizon, self.rollouts = tasks.horizon, tasks.rollouts
         self.discount, self.smoothing = tasks.discount, tasks.smoothing
-        self.copies = tasks.copies or (PROCESSES if tasks.parallel else self.usual_copies)
+        self.copies = tasks.copies or self.usual_copies
         self.player = Player(family, self.horizon)
+        self.latest: dict[str, float] = {}
+        """As `Tasks.training_figures`."""
 
     @staticmethod
     def defaults(family: Family) -> dict[str, Any]:
@@ -89,7 +90,7 @@ class Trainer(ABC):
     def _networks(self) -> dict[str, Any]:
         """The fields of any `Design`. A learner that is tested on longer trials keeps the size of its training's."""
         env, tasks = self.family.env, self.tasks
-        trial = tasks.layout or {"horizon": self.horizon, "rollouts": self.rollouts}
+        trial = tasks.layout or {"horizon": self.horizon, "rollouts": self.rollouts, "masked": self.family.masked}
         return {
             "observation_space": env.observation_space,
             "action_space": env.action_space,
@@ -97,6 +98,7 @@ class Trainer(ABC):
             "extractor": tasks.extractor,
             "horizon": trial["horizon"],
             "rollouts": trial["rollouts"],
+            "masked": trial["masked"],
         }
 
 

@@ -52,7 +52,7 @@ class Units(nn.Module):
         return values * self.spread + self.mean
 
     @torch.no_grad()
-    def follow(self, values: Tensor, weight: float, share: float) -> None:
+    def follow(self, values: Tensor, weight: float | Tensor, share: float) -> None:
         """Mix in a batch, which then makes up `weight` of all that was seen. What has never varied is read as zero."""
         mean, variance = moments(values, share)
         within = self.spread.double().square().lerp(variance, weight)

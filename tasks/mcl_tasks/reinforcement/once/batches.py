@@ -8,7 +8,7 @@ from torch import Tensor
 
 from mcl import TaskRandom
 from mcl.protocol import Predictor
-from mcl_tasks.reinforcement.actions import Actions
+from mcl_tasks.reinforcement.actions import Actions, masked
 from mcl_tasks.reinforcement.once.design import OnceDesign
 from mcl_tasks.reinforcement.play import Behaviour, Player, Trials
 from mcl_tasks.reinforcement.running import Row
@@ -21,7 +21,7 @@ def following(policy: Predictor, actions: Actions, tasks: int) -> Behaviour:
 
     def behaviour(row: Row, noise: Tensor) -> tuple[Tensor, Tensor]:
         observations = row.observation.reshape(tasks, -1, row.observation.shape[1])
-        outputs = policy(torch.from_numpy(observations)).flatten(0, 1)
+        outputs = masked(policy(torch.from_numpy(observations)).flatten(0, 1), row.mask)
         return outputs, actions.sample(outputs, noise)
 
     return behaviour

@@ -71,7 +71,8 @@ class OnceDesign(Design):
 
     def support_loss(self, outputs: Tensor, support: Transitions) -> Tensor:
         """Its gradient is REINFORCE's, at the spread that gathered the support."""
-        likelihood = self.actions.log_probability(self.actions.exploring(outputs), support.y)
+        outputs = self.actions.masked_as(self.actions.exploring(outputs), support.behaviour)
+        likelihood = self.actions.log_probability(outputs, support.y)
         return -support.mean(support.advantage * likelihood)
 
     @cached_property

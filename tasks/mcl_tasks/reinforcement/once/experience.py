@@ -13,7 +13,7 @@ from torch import Tensor
 
 from mcl import TaskRandom, UserError
 from mcl.protocol import Predictor
-from mcl_envs.copies import Assignment, Copy, number
+from mcl_envs.copies import NO_TASK, Assignment, Copy, method_of, number
 from mcl_envs.spaces import same_axes
 from mcl_tasks.inputs.spaces import batch_size, blaming, flattened
 from mcl_tasks.reinforcement.design import Design
@@ -31,8 +31,9 @@ class _Borrowed(gymnasium.Env[Any, Any]):
         own = getattr(env, "action_space", self.action_space)
         self.other_actions = None if own == self.action_space else own
 
-    def set_task(self, task: None) -> None:
-        pass
+    def action_masks(self) -> Any:
+        masks = method_of(self.env, "action_masks") if isinstance(self.env, gymnasium.Env) else None
+        return masks() if callable(masks) else masks
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         return self.env.reset(seed=seed)
@@ -56,7 +57,7 @@ def explored(design: Design, policy: Predictor, env: Any, count: int, rng: TaskR
         return Copy(lambda: _Borrowed(env, design), set_task=None, info_keys=(), first_task=None)
 
     with closing(SyncVectorEnv([copy])) as vector, blaming():
-        vector.set_attr("assignment", [Assignment(None, design.horizon)])
+        vector.set_attr("assignment", [Assignment(NO_TASK, design.horizon)])
         for _ in range(count):
             running = Running(vector, 1, int(rng.integers()), design.horizon, episodes=1, info_keys=())
             episode = play(running, actions, following(policy, actions, 1), noise())

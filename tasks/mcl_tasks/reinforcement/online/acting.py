@@ -1,14 +1,16 @@
 """An online policy in its two forms. Playing, the `Agent` and its ONNX file take one step; training takes all."""
 
 from math import log1p
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from mcl import Learner, UserError
 from mcl.learners.online import Online
+from mcl_tasks.reinforcement.actions import masked
 from mcl_tasks.reinforcement.design import design_of
 from mcl_tasks.reinforcement.online.design import OnlineDesign
 from mcl_tasks.reinforcement.play import Behaviour, Trials
@@ -38,7 +40,7 @@ class Actor(nn.Module):
         if not (isinstance(design, OnlineDesign) and isinstance(learner, Online)):
             raise UserError("This learner adapts once, and not online. Deploy it with mcl_tasks.Policy.")
         self.learner, self.design = learner, design
-        self.sizes = [learner.memory.state_size, learner.scaffold.features, design.actions.size, 3]
+        self.sizes = [learner.state_size, learner.scaffold.features, design.actions.size, 3]
 
     def start(self, tasks: int) -> State:
         return State(*(torch.zeros(tasks, size, device=self.learner.device) for size in self.sizes))
@@ -46,15 +48,25 @@ class Actor(nn.Module):
     def clock(self, steps: Tensor, episodes: Tensor, rows: Tensor) -> Tensor:
         """The share of the episode, the share of the trial, and the log of the rows, each from 0 to 1.
 
-        A player who goes on past the trained length stays in the trial's last episode.
+        A player who goes on past the trained number of episodes stays in the trial's last. In an episode that outlasts
+        the horizon no end is in sight, so the clock goes back to the design's `rest`, and stays there.
         """
         design = self.design
+        if design.rest < 1:
+            back = (steps - design.rest * design.horizon) * (steps > design.horizon)
+            steps, rows = steps - back, rows - back
         episode = (steps / design.horizon).clamp(max=1)
         trial = (episodes.clamp(max=design.rollouts - 1) + episode) / design.rollouts
         return torch.stack([episode, trial, (rows.log1p() / log1p(design.rows)).clamp(max=1)], -1)
 
     def forward(
-        self, state: State, observation: Tensor, reward: Tensor, ended: Tensor, noise: Tensor
+        self,
+        state: State,
+        observation: Tensor,
+        reward: Tensor,
+        ended: Tensor,
+        noise: Tensor,
+        mask: Tensor | NDArray[Any] | None = None,
     ) -> tuple[State, Tensor]:
         """Read one row, and choose an action. Returns the new state, which holds that action, and the outputs."""
         scaffold = self.learner.scaffold
@@ -64,6 +76,7 @@ class Actor(nn.Module):
         transition = scaffold.transition(state.features, state.action, reward, features, flags)
         x = torch.cat([features, self.clock(steps, episodes, rows)], -1)
         memory, outputs = self.learner.advance(state.memory, x, transition)
+        outputs = masked(outputs, mask)
         counts = torch.stack([(steps + 1) * (1 - ended), episodes + ended, rows + 1], -1)
         return State(memory, features, self.design.actions.sample(outputs, noise), counts), outputs
 
@@ -77,13 +90,13 @@ class Actor(nn.Module):
             observation, reward, ended = (
                 torch.from_numpy(each).to(device) for each in (row.observation, row.reward, row.ended)
             )
-            state, outputs = self(state, observation, reward, ended.float(), noise.to(device))
+            state, outputs = self(state, observation, reward, ended.float(), noise.to(device), row.mask)
             return outputs, state.action
 
         return behave
 
     def recall(self, trials: Trials) -> tuple[Tensor, Tensor]:
-        """The policy's inputs and the summaries that the learner's present weights give at every row."""
+        """The policy's inputs and the transitions at every row, as the learner's present weights see them."""
         scaffold = self.learner.scaffold
         features = scaffold.see(trials.observations)
         flags = torch.stack([_earlier(trials.acted), trials.ended], -1).float()
@@ -91,7 +104,7 @@ class Actor(nn.Module):
         transitions = scaffold.transition(_earlier(features), action, reward, features, flags)
         rows = torch.arange(features.shape[1], device=features.device).expand_as(reward)
         x = torch.cat([features, self.clock(trials.step, trials.episode, rows)], -1)
-        return x, self.learner.summaries(x, transitions)
+        return x, transitions
 
 
 def _earlier(values: Tensor) -> Tensor:

@@ -1,19 +1,34 @@
 """The networks of a learner that adapts at every step."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Any, Self
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from mcl import MLP, Encoder, Examples, UserError
 from mcl.learners.online import TrialSpec, lively
 from mcl_tasks.reinforcement.design import COMPONENTS, Design
-from mcl_tasks.reinforcement.online.scaffold import CLOCK, Scaffold, sight_of, transition_size
+from mcl_tasks.reinforcement.online.scaffold import CLOCK, Scaffold, outcome, sight_of, transition_size
+
+REST = 0.5
 
 
 @dataclass(eq=False, kw_only=True)
 class OnlineDesign(Design):
     online = True
+
+    rest: float = REST
+    """The share of the horizon at which the clock stands in an episode that outlasts it."""
+
+    @property
+    def layout(self) -> dict[str, Any]:
+        return super().layout | {"rest": self.rest}
+
+    @classmethod
+    def from_settings(cls, settings: Mapping[str, Any], extractor: nn.Module | None, **further: Any) -> Self:
+        return super().from_settings(settings, extractor, rest=settings["layout"]["rest"], **further)
 
     @property
     def spec(self) -> TrialSpec:
@@ -28,6 +43,9 @@ class OnlineDesign(Design):
             inputs={"design": self},
             steps=self.rows,
             clock=CLOCK,
+            observed=self._features,
+            actions=self.actions.size,
+            read=partial(outcome, self._features, self.actions.size),
             scaffold=partial(Scaffold, self.observation_space, self.extractor),
         )
 

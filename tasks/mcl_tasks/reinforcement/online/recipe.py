@@ -1,30 +1,23 @@
-"""The online mode's one recipe, from the kind of actions and the size of a trial."""
+"""The online mode's one recipe. It follows from the sizes of a trial and an action, with no jump between sizes."""
 
 from mcl import Recipe
-from mcl_tasks.reinforcement.actions import Actions, Categorical
 
 BATCH_STEPS = 12_800
-SHORT_TRIAL = 128
-TRIALS_PER_STEP = 230
-"""Discrete actions need about this many training trials for each step of a trial's length."""
+"""A batch has about this many of the environment's steps, whatever a trial's length."""
+FEWEST_TRIALS, MOST_TRIALS = 32, 256
+FEWEST_BATCHES = 64
+MOST_STEPS = 6_000_000
+"""Of the environment, unless the fewest batches take more. `--steps` buys any further ones."""
 
 
-def online_recipe(actions: Actions, episodes: int, horizon: int, most_trials: int) -> Recipe:
-    """Batches of about equal size whatever a trial's length, and more of them for many episodes or long ones.
-
-    A batch holds many short trials, and so stands for several narrow ones if actions are discrete. Continuous actions
-    gain little from that: they need many updates to become exact.
-    """
+def online_recipe(episodes: int, horizon: int, outputs: int, most_trials: int) -> Recipe:
+    """There is more to learn with more steps, more outputs, and more episodes, in which exploring pays late."""
     length = episodes * horizon
-    batch = max(4, min(max(BATCH_STEPS // length, 32), most_trials))
-    steps = max(min(70 * episodes, 700), min(3 * horizon // 2, 500), 150)
-    if isinstance(actions, Categorical):
-        steps = min(steps, max(TRIALS_PER_STEP * length // batch, 64))
-    else:
-        steps = max(steps, 240)
+    batch = min(max(BATCH_STEPS // length, FEWEST_TRIALS), MOST_TRIALS)
+    steps = round(140 * (length / 100) ** 0.8 * episodes**0.25 * ((outputs + 3) / 8) ** 0.5)
     return Recipe(
-        steps=steps,
-        batch=batch,
+        steps=max(min(steps, MOST_STEPS // (batch * length)), FEWEST_BATCHES),
+        batch=max(4, min(batch, most_trials)),
         minibatches=4,
         epochs=3,
         rate=5e-3,
@@ -32,13 +25,11 @@ def online_recipe(actions: Actions, episodes: int, horizon: int, most_trials: in
         validation_episodes=64,
         # The rate falls to zero, and so few validation trials would choose by luck.
         keep="last",
-        episodes=2000 if length <= SHORT_TRIAL else 1000,
+        episodes=min(max(200_000 // length, 200), 2000),
     )
 
 
-def entropy_bonus(actions: Actions, trial_steps: int) -> float:
+def entropy_bonus(length: int) -> float:
     """A short search soon settles on the first order of moves that works, unless it is kept trying others. A long one
     needs all its updates to become sure."""
-    if trial_steps > SHORT_TRIAL:
-        return 0.02
-    return 0.1 if isinstance(actions, Categorical) else 0.05
+    return min(max(5 / length, 0.01), 0.1)

@@ -5,7 +5,7 @@ from gymnasium import Space
 from gymnasium.spaces import flatdim
 from torch import Tensor, nn
 
-from mcl.learners.online import lively
+from mcl.learners.online import Outcome, lively
 from mcl_envs.spaces import leaves
 from mcl_tasks.inputs.spaces import Sight, is_picture
 from mcl_tasks.reinforcement.encoder import OnFlat
@@ -31,7 +31,18 @@ def transition_size(features: int, action: int) -> int:
     return 3 * features + 2 * action + 3
 
 
+def outcome(features: int, action: int, transition: Tensor) -> Outcome:
+    """Finds again what `Scaffold.transition` put in."""
+    taken, _, earned, _, now, acted, _ = transition.split([action, features, 1, action + features, features, 1, 1], -1)
+    return Outcome(taken, earned[..., 0], now, acted[..., 0])
+
+
 class Scaffold(nn.Module):
+    inherited: Tensor
+    """Whether the units were measured in an earlier training than the present one."""
+    met_masks: Tensor
+    """Whether training met a mask. One that only good play reaches is unknown to the checker, and so to the design."""
+
     def __init__(self, space: Space[object], extractor: nn.Module | None, summary: int, width: int = 64) -> None:
         super().__init__()
         self.sight, self.features = sight_of(space, extractor)
@@ -39,6 +50,8 @@ class Scaffold(nn.Module):
         self.changes = Units(self.features, limit=LIMIT)
         self.rewards = Units(limit=LIMIT)
         self.returns = Units()
+        for name in ("inherited", "met_masks"):
+            self.register_buffer(name, torch.tensor(False))
         hidden = nn.Linear(self.features + summary, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU()
         self.critic = nn.Sequential(*map(lively, hidden), nn.Linear(width, 1))
 
