@@ -65,6 +65,11 @@ def _layers(env: Env) -> list[Env]:
     return [env, *_layers(env.env)] if isinstance(env, gymnasium.Wrapper) else [env]
 
 
+def masking_layer(env: Env) -> Env | None:
+    """The outermost one that has `action_masks`. It is not read here, since a property may need a reset first."""
+    return next((each for each in _layers(env) if "action_masks" in dir(each)), None)
+
+
 def own_masks(env: Any) -> Any:
     """What `action_masks` gives, whether it is a method or an attribute, or None."""
     masks = getattr(env, "action_masks", None)
@@ -170,7 +175,7 @@ class Copy(gymnasium.Env[Any, Any]):
 
     def _make(self, task: Any) -> None:
         self.env: Env = make(self.factory, task) if self.remade else make(self.factory)
-        self._masker = next((each for each in _layers(self.env) if "action_masks" in dir(each)), None)
+        self._masker = masking_layer(self.env)
 
     def _mask(self, info: Mapping[str, Any]) -> dict[str, Any]:
         """The entry of our own info that says which actions are allowed now, if the environment tells."""

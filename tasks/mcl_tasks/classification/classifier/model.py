@@ -204,8 +204,9 @@ class Classifier(Model, ClassifierMixin, TransformerMixin, BaseEstimator):  # ty
         known = self._fitted()
         new: dict[int, Label | None] = {}
         for example, label in [*labels.items(), *((each, None) for each in remove)]:
+            meant = known.meant(label)
             for index in known.find(example):
-                if new.setdefault(index, self._meant(label)) != self._meant(label):
+                if new.setdefault(index, meant) != meant:
                     raise UserError(f"The example {quoted(known.examples[index].name)} is changed twice. Name it once.")
         self._known = known.relabelled(new.get)
         return self

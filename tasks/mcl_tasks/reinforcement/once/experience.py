@@ -13,7 +13,7 @@ from torch import Tensor
 
 from mcl import TaskRandom, UserError
 from mcl.protocol import Predictor
-from mcl_envs.copies import NO_TASK, Assignment, Copy, method_of, number
+from mcl_envs.copies import NO_TASK, Assignment, Copy, masking_layer, number, own_masks
 from mcl_envs.spaces import same_axes
 from mcl_tasks.inputs.spaces import batch_size, blaming, flattened
 from mcl_tasks.reinforcement.design import Design
@@ -26,14 +26,13 @@ class _Borrowed(gymnasium.Env[Any, Any]):
     """The user's environment, in the spaces of training. It holds its task already, and stays open afterwards."""
 
     def __init__(self, env: Any, design: Design) -> None:
-        self.env = env
+        self.env, self.masker = env, masking_layer(env)
         self.observation_space, self.action_space = design.observation_space, design.action_space
         own = getattr(env, "action_space", self.action_space)
         self.other_actions = None if own == self.action_space else own
 
     def action_masks(self) -> Any:
-        masks = method_of(self.env, "action_masks") if isinstance(self.env, gymnasium.Env) else None
-        return masks() if callable(masks) else masks
+        return own_masks(self.masker)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         return self.env.reset(seed=seed)
