@@ -104,6 +104,7 @@ def test_a_new_run_starts_where_another_ended(mode, cli):
     assert second.config["recipe"] == first.config["recipe"] | {"seed": 1, "steps": 2}
     assert "built for" in cli("navigate --from first --env mcl/Grid-v0 --set sparse=true --out third", ok=False).err
     assert "Leave out the method" in cli("navigate --from first --method concat --out third", ok=False).err
+    assert "no preset's" in cli("navigate --from first --preset paper --out third", ok=False).err
     assert not Path("third").exists()
     Path("first").rename("moved")
     assert cli("evaluate second --json").json["mean"] == second.results["mean"]

@@ -27,6 +27,8 @@ def inherited_settings(chosen: dict[str, Any]) -> dict[str, Any]:
     """
     if not chosen.get("start_from"):
         return {}
+    if chosen.get("preset", "quick") != "quick":
+        raise UserError("A run that starts from another takes that run's settings, and no preset's. Leave it out.")
     config = source_config(chosen["start_from"])
     tasks = {name: value for name, value in config["tasks"].items() if name not in ("layout", "start_from")}
     recipe = {name: value for name, value in config["recipe"].items() if name not in ("seed", "warm_up_from")}
