@@ -108,13 +108,13 @@ class Categorical:
 
     def entropy(self, outputs: Tensor) -> Tensor:
         """Per choice."""
-        logs = self._normalised(outputs)
-        return -(logs.exp() * logs).sum(-1) / len(self.counts)
+        return self._entropy(self._normalised(outputs))
 
     def bonus(self, outputs: Tensor) -> Tensor:
         """The entropy with a log barrier. Entropy alone has no gradient for an action that is never taken, so a search
         that once gave up on a place would never return to it."""
-        return self.entropy(outputs) + self.BARRIER * (self._normalised(outputs) * (outputs > MASKED)).mean(-1)
+        logs = self._normalised(outputs)
+        return self._entropy(logs) + self.BARRIER * (logs * (outputs > MASKED)).mean(-1)
 
     def to_env(self, actions: Tensor) -> NDArray[Any]:
         return np.asarray(self.to_env_tensor(actions).numpy(), self.space.dtype)
@@ -125,6 +125,9 @@ class Categorical:
 
     def from_env(self, actions: NDArray[Any]) -> Tensor:
         return torch.from_numpy(one_hot(self.space, actions.reshape(-1, len(self.counts))))
+
+    def _entropy(self, logs: Tensor) -> Tensor:
+        return -(logs.exp() * logs).sum(-1) / len(self.counts)
 
     def _normalised(self, outputs: Tensor) -> Tensor:
         return torch.cat([each.log_softmax(-1) for each in outputs.split(self.counts, -1)], -1)

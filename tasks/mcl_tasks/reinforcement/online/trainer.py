@@ -24,7 +24,7 @@ from mcl_tasks.reinforcement.online.scaffold import Scaffold
 from mcl_tasks.reinforcement.play import Player, Trials
 from mcl_tasks.reinforcement.ppo import advantages, clipped_gain
 from mcl_tasks.reinforcement.trainer import BATCH_NUMBERS, Trainer, info_figures
-from mcl_tasks.reinforcement.units import moments
+from mcl_tasks.reinforcement.units import Units, moments
 
 VALUE_WEIGHT = 0.5
 RETURNS_MEMORY = 20
@@ -200,10 +200,11 @@ def _follow_units(scaffold: Scaffold, trials: Trials, minibatches: list[slice], 
     """The units are those of all batches so far. A learner that trains again keeps those that its weights rely on."""
     if step == 0:
         scaffold.inherited.copy_(scaffold.returns.spread > 0)
-    changes = [scaffold.see(trials.observations[part]).diff(dim=1)[trials.acted[part, :-1]] for part in minibatches]
-    for units, values in (
-        (scaffold.observations, trials.observations[trials.acted]),
-        (scaffold.rewards, trials.rewards[trials.acted]),
-        (scaffold.changes, torch.cat(changes)),
-    ):
+
+    def follow(units: Units, values: Tensor) -> None:
         units.follow(values, (units.gain == 0).double() if scaffold.inherited else 1 / (step + 1), share)
+
+    follow(scaffold.observations, trials.observations[trials.acted])
+    follow(scaffold.rewards, trials.rewards[trials.acted])
+    changes = [scaffold.see(trials.observations[part]).diff(dim=1)[trials.acted[part, :-1]] for part in minibatches]
+    follow(scaffold.changes, torch.cat(changes))
