@@ -17,11 +17,13 @@ from mcl_tasks import Reinforcement
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("out")
-parser.add_argument("--method", choices=["mcl", "pooled"], default="mcl")
-parser.add_argument("--steps", type=int, default=400)
+parser.add_argument("--method", choices=["amcl", "mcl", "pooled"], default="amcl")
+parser.add_argument("--budget", type=int, default=200_000, help="The simulator's steps for training.")
+parser.add_argument("--steps", type=int)
 parser.add_argument("--episodes", type=int, default=50)
 arguments = parser.parse_args()
 
+HOLD = 10
 benchmark = metaworld.ML1("reach-v3", seed=0)
 goals = {
     # A learner would know so few goals by heart, so in training the hand starts up to 4 cm aside.
@@ -50,7 +52,7 @@ class Hand(gymnasium.Wrapper):
 
     def step(self, action):
         total, success = 0.0, False
-        for _ in range(10):
+        for _ in range(HOLD):
             seen, reward, _, truncated, info = self.env.step([*action, 0])
             total += reward
             success |= bool(info["success"])
@@ -58,9 +60,10 @@ class Hand(gymnasium.Wrapper):
 
 
 # The arm has arrived after 15 actions, so training saves the rest. The test has the benchmark's whole episodes.
-tasks = Reinforcement(Hand, online=True, sample_task=goals, rollouts=2, horizon=15, discount=0.9, copies=16)
+tasks = Reinforcement(
+    Hand, budget=arguments.budget // HOLD, sample_task=goals, rollouts=2, horizon=15, discount=0.9, copies=16
+)
 learner = mcl.METHODS[arguments.method](tasks.spec)
-recipe = replace(tasks.recipe, steps=arguments.steps, batch=16, validation_episodes=8, episodes=8)
-mcl.train(learner, tasks, recipe, out=arguments.out, resume=True)
+mcl.train(learner, tasks, replace(tasks.recipe, episodes=8), steps=arguments.steps, out=arguments.out, resume=True)
 score = mcl.evaluate(learner, replace(tasks, horizon=50), arguments.episodes)
 print(score, score.beside["success"], score.beside["last_success"], sep="\n")

@@ -110,6 +110,22 @@ class Tasks(Configurable, ABC):
         """How the last training batch went, such as its return and losses. A run logs them at every step."""
         return {}
 
+    def gathered(self) -> dict[str, Tensor]:
+        """What training has gathered and learns from again, such as past trials. A run keeps it."""
+        return {}
+
+    def take_gathered(self, gathered: dict[str, Tensor]) -> None:
+        """Go on with what a run has kept."""
+
+    def check_recipe(self, recipe: Recipe) -> None:
+        """Refuse a recipe that these tasks cannot serve, such as one that would pass a budget."""
+
+    def before_training(self) -> None:
+        """Refuse what would fail only at the end, such as a file's name that is taken. A resumed run skips this."""
+
+    def after_training(self) -> None:
+        """Write whatever the settings ask for, once the last step is done. Only the first process is called."""
+
     @classmethod
     def reopening(cls, stored: dict[str, Any], *, has_weights: bool) -> dict[str, Any]:
         """A run's settings as they hold now, when files that they name may be gone or no longer needed."""
@@ -153,6 +169,10 @@ class Tasks(Configurable, ABC):
         parts = episode.known.x, episode.known.y, episode.asked.x, episode.asked.y
         drawn = [part.double().numpy(force=True) for part in parts]
         return identity | {"drawn": sha256(b"".join(part.round(3).tobytes() for part in drawn)).hexdigest()[:12]}
+
+    def own_validation(self, recipe: Recipe) -> Score | None:
+        """What stands for validation, where scoring the learner on that split would cost too much."""
+        return None
 
     def own_test(self, learner: Learner, recipe: Recipe, episodes: int, seed: int) -> Score | None:
         """A run's test, where that is more than scoring its learner on the test split: cross-validation, say."""

@@ -25,6 +25,7 @@ RUNS = {
     "table": ("regress", {"table": TABLE, "task": "id", "x": ["t"], "y": "y"}),
     "navigation": ("navigate", {**SMALL, "query_rollouts": 2, "horizon": 10}),
     "online": ("navigate", {**SMALL, "horizon": 10, "online": True, "fading": 8, "solved_components": 4}),
+    "replay": ("navigate", {**SMALL, "horizon": 10, "budget": 300, "fading": 8, "solved_components": 4, "batch": 4}),
     "shapes": ("classify", {"components": 8}),
 }
 PICTURES = np.random.RandomState(0).randint(0, 256, (8, 4, 4, 3), np.uint8).repeat(8, 1).repeat(8, 2)
@@ -59,11 +60,17 @@ def folder(request):
     return FIXTURES / request.param
 
 
-@pytest.mark.parametrize("name", [name for name in RUNS if name != "table"])
+@pytest.mark.parametrize("name", [name for name in RUNS if name not in ("table", "replay")])
 def test_stored_runs_give_their_results_again(name, folder, cli):
     stored, again = Run(folder / name).results, cli("evaluate --json", folder / name).json
     assert again["mean"] == pytest.approx(stored["mean"], rel=0.01)
     assert same_tasks(stored | again, stored)
+
+
+def test_a_stored_replay_run_gives_its_result_again_and_trains_on_from_its_trials(cli):
+    stored = Run(shutil.copytree(FIXTURES / "format-3" / "replay", "run")).results
+    assert cli("evaluate run --json").json["mean"] == pytest.approx(stored["mean"], rel=0.01)
+    assert cli("resume run --steps 11 --json").json["environment_steps"] == stored["environment_steps"]
 
 
 def test_a_stored_cross_validated_run_has_its_folds_and_its_weights(folder, cli):

@@ -8,7 +8,7 @@ from typing import Any
 import typer
 from typer.core import TyperCommand
 
-from mcl_cli import data, models, regress, runs, studies, training
+from mcl_cli import data, models, navigate, regress, runs, studies, training
 from mcl_cli.output import explained
 
 
@@ -30,7 +30,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    *(regress.regress, training.navigate, training.classify, training.pretrain, training.train),
+    *(regress.regress, navigate.navigate, training.classify, training.pretrain, training.train),
     *(runs.evaluate, runs.resume, studies.report, studies.analyse, studies.sweep),
     *(*models.COMMANDS, data.data),
 ):

@@ -1,9 +1,9 @@
-"""The commands that start a run."""
+"""How a command starts a run, and those that need few flags of their own."""
 
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument
 
 from mcl_cli import options as o
 from mcl_cli.output import emit_results, working
@@ -25,28 +25,6 @@ def start(
             Run(out).check_unused()
         results = plan(command, **settings).run(out, device=device, tensorboard=tensorboard)
     emit_results(results, as_json)
-
-
-def navigate(
-    rollouts: Annotated[int | None, Option(help="Support rollouts per test task; online, episodes per trial.")] = None,
-    online: Annotated[bool, Option("--online", help="Adapt at every step, and learn how to explore.")] = False,
-    env: o.Env = None,
-    start_from: Annotated[Path | None, Option("--from", metavar="RUN", help="Start from this run's weights.")] = None,
-    tensorboard: o.TensorBoard = None,
-    method: o.Method = None,
-    preset: o.Preset = None,
-    steps: o.Steps = None,
-    seed: o.Seed = None,
-    device: o.Device = "auto",
-    out: o.Out = None,
-    config: o.Config = None,
-    assignments: o.Set = None,
-    as_json: o.Json = False,
-) -> None:
-    """Train, test and plot on 2D navigation, or in your environment."""
-    settings = o.gather(config, assignments, method=method, preset=preset, steps=steps, seed=seed)
-    settings |= o.given(rollouts=rollouts, env=env, online=online or None, start_from=start_from)
-    start("navigate", settings, out, device, as_json, tensorboard)
 
 
 def classify(

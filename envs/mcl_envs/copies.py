@@ -137,6 +137,7 @@ class Copy(gymnasium.Env[Any, Any]):
         self._make(first_task)
         self.masked = False
         """Whether the environment has given an action mask so far."""
+        self.steps_taken = 0
         self.space, self.action_space = self.env.observation_space, self.env.action_space
         self.observation_space = Box(-np.inf, np.inf, (flatdim(self.space),))
         self.assignment: Assignment | None = None
@@ -162,6 +163,7 @@ class Copy(gymnasium.Env[Any, Any]):
         if not self._steps_left:
             return self._blank, 0.0, False, False, {}
         self._steps_left -= 1
+        self.steps_taken += 1
         observation, reward, terminated, truncated, info = results(self.env.step, STEP, action)
         info = info if isinstance(info, (dict, Mapping)) else {}
         noted = {key: number(f"info '{key}'", info[key]) for key in self.info_keys if info.get(key) is not None}

@@ -105,6 +105,11 @@ class Online(Learner):
         solved = self.solver.prefixes(transitions) if solved is None else solved
         return self._joined(solved, self.memory.prefixes(transitions), x)
 
+    def expected_reward(self, summary: Tensor, action: Tensor) -> Tensor:
+        """What the solver predicts of an action, standardised, less what all actions share. Without one it is zero."""
+        expected: Tensor = self.solver.expected(summary, action)
+        return expected
+
     def advance(self, state: Tensor, x: Tensor, transition: Tensor) -> tuple[Tensor, Tensor]:
         """The new state and the outputs, at one step. No tensor has a step axis."""
         of_solver, of_memory = state.split([self.solver.state_size, self.memory.state_size], -1)
@@ -141,3 +146,6 @@ class Forgetful(nn.Module):
 
     def losses(self, items: Tensor) -> Tensor:
         return items.new_zeros(len(items))
+
+    def expected(self, summary: Tensor, action: Tensor) -> Tensor:
+        return action.new_zeros(action.shape[:-1])

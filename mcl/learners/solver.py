@@ -63,6 +63,13 @@ class Solver(nn.Module):
         summary = self._summary(mean, basis, belief.scores, belief.variance(basis[..., 1:, :]))
         return torch.cat([part.flatten(-2) for part in parts], -1), summary
 
+    def expected(self, summary: Tensor, action: Tensor) -> Tensor:
+        """The reward of an action, less what all actions share, from a summary that starts with this memory's."""
+        return (summary[..., : self.terms].detach() * self._terms(action)).sum(-1)
+
+    def _terms(self, action: Tensor) -> Tensor:
+        return torch.cat([action**power for power in range(1, self.powers + 1)], -1)
+
     def _predictions(self, observation: Tensor) -> tuple[Tensor, Tensor]:
         """For each term: the mean [..., terms], and what each component adds [..., terms, components]."""
         inputs = F.pad(torch.cat([self.encoder(observation), observation], -1), (0, 1), value=1.0)
@@ -77,7 +84,7 @@ class Solver(nn.Module):
     def _example(self, mean: Tensor, basis: Tensor, item: Tensor) -> tuple[Tensor, Tensor]:
         """The posterior's row and error for a transition. Both are zero if no action led to it."""
         action, reward, _, acted = self.read(item)
-        terms = F.pad(torch.cat([action**power for power in range(1, self.powers + 1)], -1), (1, 0), value=1.0)
+        terms = F.pad(self._terms(action), (1, 0), value=1.0)
         weight = acted[..., None] / self.noise
         row, predicted = (terms[..., None] * basis).sum(-2), (terms * mean).sum(-1)
         return row * weight, (reward - predicted)[..., None] * weight

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import MISSING, dataclass, field, fields, replace
 from importlib.metadata import version
+from math import isnan, nan
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,9 @@ from mcl.storage import building, migration
 from mcl.tasks import Tasks
 
 logger = logging.getLogger(__name__)
+
+TENSORS = ("current", "best", "optimizer", "gathered")
+"""The parts of a `State` that hold tensors."""
 
 
 @dataclass
@@ -37,6 +41,8 @@ class State:
     """The sums of the tasks' `tally`."""
     log: list[dict[str, float]] = field(default_factory=list)
     """One row per step, if the tasks have `training_figures`."""
+    gathered: dict[str, Tensor] = field(default_factory=dict)
+    """As `Tasks.gathered`."""
 
 
 def describe(learner: Learner, tasks: Tasks, recipe: Recipe) -> dict[str, Any]:
@@ -55,6 +61,7 @@ class Run:
         self.config_file = self.folder / "config.json"
         self.model_file = self.folder / "model.safetensors"
         self.resume_file = self.folder / "resume.safetensors"
+        self.gathered_file = self.folder / "gathered.safetensors"
         self.metrics_file = self.folder / "metrics.jsonl"
         self.log_file = self.folder / "training.jsonl"
         self.results_file = self.folder / "results.json"
@@ -145,8 +152,7 @@ class Run:
 
     def save(self, state: State) -> None:
         """The resume file goes first and holds everything, so a kill between the writes loses nothing."""
-        parts = {"current": state.current, "best": state.best, "optimizer": state.optimizer}
-        tensors = {f"{part}/{name}": tensor for part, named in parts.items() for name, tensor in named.items()}
+        tensors = {f"{part}/{name}": tensor for part in TENSORS for name, tensor in getattr(state, part).items()}
         notes = {"step": state.step, "history": state.history, "totals": state.totals, "log": state.log}
         files.write_tensors(self.resume_file, tensors, notes)
         files.write_tensors(self.model_file, state.best)
@@ -176,7 +182,8 @@ class Run:
     def load(self) -> State:
         if self.trained:
             steps, history = self.config["recipe"]["steps"], self.history
-            return State(steps, best=self.best_weights(), history=history, log=self.log)
+            gathered = files.read_tensors(self.gathered_file)[0] if self.gathered_file.exists() else {}
+            return State(steps, best=self.best_weights(), history=history, log=self.log, gathered=gathered)
         if not self.resume_file.exists():
             if self.model_file.exists():
                 raise UserError(
@@ -185,13 +192,15 @@ class Run:
                 )
             return State()
         tensors, notes = files.read_tensors(self.resume_file)
-        current, best, optimizer = (files.under(f"{part}/", tensors) for part in ("current", "best", "optimizer"))
+        current, best, optimizer, gathered = (files.under(f"{part}/", tensors) for part in TENSORS)
         current, best = self._migrated(current), self._migrated(best)
         totals = Counter(notes.get("totals"))
-        return State(notes["step"], current, best, optimizer, notes["history"], totals, notes.get("log", []))
+        return State(notes["step"], current, best, optimizer, notes["history"], totals, notes.get("log", []), gathered)
 
     def finish(self, state: State) -> None:
         self.save(state)
+        if state.gathered:
+            files.write_tensors(self.gathered_file, state.gathered)
         self.results_file.unlink(missing_ok=True)  # Those of a run that was stopped early.
         self.resume_file.unlink()
 
@@ -203,14 +212,16 @@ class Run:
 def _rows(path: Path) -> list[dict[str, float]]:
     lines = path.read_text(encoding="utf-8").splitlines() if path.exists() else []
     try:
-        return [json.loads(line) for line in lines]
-    except ValueError as error:
+        return [{name: nan if value is None else value for name, value in json.loads(line).items()} for line in lines]
+    except (ValueError, AttributeError) as error:
         raise UserError(f"{path} is damaged ({error}). Restore it from a copy.") from None
 
 
 def _write_rows(path: Path, rows: list[dict[str, float]]) -> None:
+    """JSON has no NaN, so what could not be measured is null."""
     if rows:
-        files.write_text(path, "".join(json.dumps(row) + "\n" for row in rows))
+        plain = [{name: None if isnan(value) else value for name, value in row.items()} for row in rows]
+        files.write_text(path, "".join(json.dumps(row) + "\n" for row in plain))
 
 
 def _with_defaults(stored: dict[str, Any], owner: Configurable) -> dict[str, Any]:

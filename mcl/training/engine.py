@@ -100,6 +100,7 @@ class Trainer:
         watchers: Iterable[Callback] = (),
     ) -> None:
         self.learner, self.tasks, self.recipe, self.run = learner.train(), tasks, recipe, run
+        tasks.check_recipe(recipe)
         tasks.initialise(learner)
         self.source = tasks.prepared(learner, "train")
         self.optimizer = make_optimizer(learner, recipe)
@@ -112,6 +113,7 @@ class Trainer:
         state, recipe = self.state, self.recipe
         self.saved = time.monotonic()
         if not state.history:
+            self.source.before_training()
             self.validate({})
         with progress("Training", recipe.steps, state.step) as advance:
             while state.step < recipe.steps and not self.stopped:
@@ -126,8 +128,10 @@ class Trainer:
                     elif time.monotonic() - self.saved > CHECKPOINT_SECONDS:
                         self.save()
                 advance(1)
-        if self.run and state.step == recipe.steps:
-            self.run.finish(state)
+        if state.step == recipe.steps and distributed.rank() == 0:
+            if self.run:
+                self.run.finish(replace(state, gathered=self.source.gathered()))
+            self.source.after_training()
 
     def step(self, step: int) -> Tensor:
         """Train on one batch of tasks, and return the last loss."""
@@ -174,7 +178,8 @@ class Trainer:
 
     def validate(self, row: dict[str, float]) -> None:
         state, metric = self.state, self.tasks.metric
-        score = measure(self.learner, self.tasks, self.recipe.validation_episodes, 0, "val")
+        score = self.source.own_validation(self.recipe)
+        score = score or measure(self.learner, self.tasks, self.recipe.validation_episodes, 0, "val")
         sign = 1 if self.tasks.higher_is_better else -1
         earlier = [sign * row[metric] for row in state.history if math.isfinite(row[metric])]
         if self.recipe.keep == "last" or not state.best or sign * score.mean > max(earlier, default=-math.inf):
@@ -182,7 +187,8 @@ class Trainer:
         beside = {name: other.mean for name, other in score.beside.items()}
         totals = {name: state.totals[name] for name in self.source.tally()}
         state.history.append({"step": state.step, **row, metric: score.mean, "ci95": score.ci95, **beside, **totals})
-        logger.info("Step %d: validation %s", state.step, score)
+        if not math.isnan(score.mean):
+            logger.info("Step %d: validation %s", state.step, score)
         self.save()
         self.stopped = distributed.from_first(self.call_back)
 
@@ -199,10 +205,14 @@ class Trainer:
     def snapshot(self) -> State:
         slots = self.optimizer.state_dict()["state"]
         optimizer = {f"{index}/{name}": tensor for index, slot in slots.items() for name, tensor in slot.items()}
-        return replace(self.state, current=self.learner.state_dict(), optimizer=optimizer)
+        return replace(
+            self.state, current=self.learner.state_dict(), optimizer=optimizer, gathered=self.source.gathered()
+        )
 
     def restore(self, state: State) -> None:
-        self.state = replace(state, current={}, optimizer={})
+        self.state = replace(state, current={}, optimizer={}, gathered={})
+        if state.gathered:
+            self.source.take_gathered(state.gathered)
         if state.history and not state.totals:  # A finished run has them only in its last row.
             self.state.totals.update({name: int(state.history[-1].get(name, 0)) for name in self.source.tally()})
         if state.current:

@@ -76,9 +76,12 @@ def learning_curves(histories: Mapping[str, History], metric: str, baselines: It
     drawn = [name for name in baselines if all(name in row for row in history)]
     for name, dashes in zip(drawn, cycle(["--", ":", "-."]), strict=False):
         axes.plot(*np.array([[row["step"], row[name]] for row in history]).T, f"k{dashes}", lw=1, label=literal(name))
-    if metric == "mse":
+    measured = [row[metric] for row in history if not np.isnan(row[metric])]
+    if not measured:
+        axes.set_title("The first run had no validation" if len(histories) > 1 else "This run had no validation")
+    elif metric == "mse":
         axes.set_yscale("log")
-    elif max(row[metric] for row in history) < 0:
+    elif max(measured) < 0:
         axes.set_yscale("symlog", linthresh=0.1)
         axes.yaxis.set_major_formatter("{x:g}")
     axes.set(xlabel="step", ylabel=f"validation {metric}")

@@ -203,6 +203,7 @@ def resume(
         if finished or longer:
             run.check_same(experiment.learner, experiment.tasks, experiment.recipe)
         if steps is not None and longer:
+            experiment.tasks.check_recipe(replace(experiment.recipe, steps=steps))
             if tensorboard:
                 Board(tensorboard).check()
             distributed.join(pick_device(device))

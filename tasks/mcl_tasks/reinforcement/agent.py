@@ -61,6 +61,11 @@ class Agent(Controller):
             self._design = replace(self._design, masked=True)
         self.reset()
 
+    @property
+    def categories(self) -> dict[str, list[str]]:
+        """For each of a log's columns of names, those that the numbers 0, 1 and so on stand for."""
+        return self._actor.design.categories
+
     def reset(self) -> None:
         """Forget everything, for a new task. A new episode of the same task needs no call."""
         self._memory = _Moment(self._actor.start(1), torch.zeros(1))

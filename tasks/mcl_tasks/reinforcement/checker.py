@@ -1,12 +1,13 @@
 """Says what is wrong with an environment before any training."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, field
 from hashlib import sha256
 from itertools import combinations
-from typing import Any
+from math import inf
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +24,10 @@ LONGEST_EPISODE = 10_000
 TRIAL_TASKS = 12
 PATIENCE = 20_000
 """The steps spent in looking for a difference between tasks."""
+BUDGET_SHARE = 0.01
+"""The checks' allowance under a budget: once to find the time limit, and once to compare tasks."""
+LONGEST_TRY = 10
+"""In allowances, the longest episode that they play."""
 FINGERPRINT_STEPS = 200
 """Enough that an environment with noise of its own hardly ever repeats by chance."""
 TRY_ONLINE = "The online mode (--online, or online=True) learns how to explore."
@@ -43,16 +48,19 @@ class Trace:
     rewards: list[float] = field(compare=False)
 
 
-def check(family: Family, horizon: int | None, *, sparse: bool, online: bool, trained: bool) -> int:
-    """Try a few tasks with the same random actions, and return the time limit.
+class Checked(NamedTuple):
+    horizon: int
+    steps: int
+    """Those of the environment that the checks took."""
 
-    A run that is `trained` already must still open, so there a task that changes nothing only draws a remark.
-    """
+
+def check_form(family: Family, *, online: bool) -> None:
+    """What can be told without a step."""
     env, actions = family.env, family.actions
     if isinstance(actions, Gaussian) and actions.off_centre:
         logger.warning("Actions with one bound start near 0, which %s rules out. Give both bounds.", env.action_space)
     check_observations(env.observation_space)
-    tasks = family.draw(TaskRandom(range(TRIAL_TASKS), split="train"))
+    family.draw(TaskRandom(range(1), split="train"))
     if not (family.has_tasks or online):
         raise UserError(
             "The environment has no tasks. Give it a sample_tasks(count) method, or pass sample_task=. "
@@ -63,18 +71,36 @@ def check(family: Family, horizon: int | None, *, sparse: bool, online: bool, tr
             "The environment cannot take a task. Give it a set_task(task) method, or pass set_task=: "
             'a function, or "options" for reset(options=task).'
         )
-    with closing(family.copy()) as copy, blaming():
-        horizon = horizon or _horizon(copy, tasks)
+
+
+def check(
+    family: Family, horizon: int | None, budget: int | None, *, sparse: bool, online: bool, trained: bool
+) -> Checked:
+    """Try a few tasks with the same random actions, and find the time limit. Under a budget, all tries are brief.
+
+    A run that is `trained` already must still open, so there a task that changes nothing only draws a remark.
+    """
+    tasks, made = family.draw(TaskRandom(range(TRIAL_TASKS), split="train")), []
+    allowance = inf if budget is None else min(BUDGET_SHARE * budget, PATIENCE)
+
+    def new_copy() -> Copy:
+        made.append(family.copy())
+        return made[-1]
+
+    with closing(new_copy()) as copy, blaming():
+        horizon = horizon or _horizon(copy, tasks, allowance)
+        steps = max(int(min(horizon, allowance / (len(tasks) + 2))), 1)
         # A copy that remembers its past, as a normalising wrapper does, would make any two tasks seem to differ.
-        repeats = _replay(copy, tasks[0], horizon, 0) == _replay(copy, tasks[0], horizon, 0)
-        copies: Copies = (lambda: nullcontext(copy)) if repeats else family.copy
-        fault = _compare(copies, tasks, horizon, sparse=sparse, online=online) if family.has_tasks else None
+        repeats = _replay(copy, tasks[0], steps, 0) == _replay(copy, tasks[0], steps, 0)
+        copies: Copies = (lambda: nullcontext(copy)) if repeats else new_copy
+        manner = {"sparse": sparse, "online": online, "brief": budget is not None}
+        fault = _compare(copies, tasks, steps, **manner) if family.has_tasks else None
         family.masked = copy.masked
     if fault and not trained:
         raise UserError(fault)
     if fault:
         logger.warning(fault)
-    return horizon
+    return Checked(horizon, sum(each.steps_taken for each in made))
 
 
 def fingerprint(family: Family, tasks: list[Any], horizon: int) -> str | None:
@@ -90,16 +116,23 @@ def fingerprint(family: Family, tasks: list[Any], horizon: int) -> str | None:
     return sha256(earned.encode()).hexdigest()[:12] if first == second == third else None
 
 
-def _horizon(copy: Copy, tasks: list[Any]) -> int:
+def _episodes(copy: Copy, tasks: list[Any], count: int, steps: int, allowance: float) -> Iterator[Trace]:
+    """Of one task after another. Past the second, one starts only while the copy is within its allowance."""
+    for seed in range(count):
+        if seed > 1 and copy.steps_taken >= allowance:
+            return
+        yield _play(copy, tasks[seed % len(tasks)], steps, seed)
+
+
+def _horizon(copy: Copy, tasks: list[Any], allowance: float) -> int:
     """The shortest time limit: that of any wrapper, or the environment's own."""
-    limit = time_limit(copy.env)
+    limit, most = time_limit(copy.env), max(allowance * LONGEST_TRY, 1)
     if limit is None:
-        return _own_limit(copy, tasks)
-    lengths = set()
-    for seed, task in enumerate(tasks):
-        trace = _play(copy, task, limit, seed)
+        return _own_limit(copy, tasks, int(min(LONGEST_EPISODE, most)), allowance)
+    lengths, steps = set(), int(min(limit, most))
+    for trace in _episodes(copy, tasks, len(tasks), steps, allowance):
         lengths.add(trace.length)
-        if trace.terminated or trace.length == limit or len(lengths) > 1:
+        if trace.terminated or trace.length == steps or len(lengths) > 1:
             return limit
     logger.warning(
         "Every episode was truncated after %d steps, so that is the horizon, and not the time limit of %d. "
@@ -110,32 +143,32 @@ def _horizon(copy: Copy, tasks: list[Any]) -> int:
     return trace.length
 
 
-def _own_limit(copy: Copy, tasks: list[Any]) -> int:
+def _own_limit(copy: Copy, tasks: list[Any], most: int, allowance: float) -> int:
     """The step at which the environment truncates by itself, if that is always the same and no episode outlasts it."""
     traces = []
-    for seed, task in enumerate(tasks):
-        traces.append(_play(copy, task, LONGEST_EPISODE, seed))
-        if traces[-1].length == LONGEST_EPISODE:
+    for trace in _episodes(copy, tasks, len(tasks), most, allowance):
+        traces.append(trace)
+        if trace.length == most:
             break
     # Some environments raise both flags at an early ending, so such endings count only if there are no others.
     only_both = all(trace.truncated and trace.terminated for trace in traces)
     lengths = {trace.length for trace in traces if trace.truncated and (only_both or not trace.terminated)}
     longest = max(trace.length for trace in traces)
-    if longest == LONGEST_EPISODE:
+    if longest == most:
         raise UserError(
             f"The environment has no time limit, and an episode of random actions lasted {longest:,} steps. "
             "Wrap it in gymnasium.wrappers.TimeLimit, or set 'horizon'."
         )
-    return longest if lengths == {longest} else _ample_limit(copy, tasks, longest)
+    return longest if lengths == {longest} else _ample_limit(copy, tasks, longest, most, allowance)
 
 
-def _ample_limit(copy: Copy, tasks: list[Any], longest: int) -> int:
+def _ample_limit(copy: Copy, tasks: list[Any], longest: int, most: int, allowance: float) -> int:
     """For episodes that end by themselves. It is the length that they state, as POPGym's do, or all have, or ample."""
     stated = method_of(copy.env, "max_episode_length")
     if isinstance(stated, int | np.integer) and stated >= longest:
         return int(stated)
-    seeds = range(min(PATIENCE // longest, 200) + 2)
-    lengths = {longest} | {_play(copy, tasks[seed % len(tasks)], LONGEST_EPISODE, seed).length for seed in seeds}
+    more = _episodes(copy, tasks, min(PATIENCE // longest, 200) + 2, most, allowance)
+    lengths = {longest} | {trace.length for trace in more}
     shortest, longest = min(lengths), max(lengths)
     horizon = longest if shortest == longest else min(10 * longest, max(2 * longest, 1000))
     logger.warning(
@@ -147,7 +180,7 @@ def _ample_limit(copy: Copy, tasks: list[Any], longest: int) -> int:
     return horizon
 
 
-def _compare(copies: Copies, tasks: list[Any], horizon: int, *, sparse: bool, online: bool) -> str | None:
+def _compare(copies: Copies, tasks: list[Any], horizon: int, *, sparse: bool, online: bool, brief: bool) -> str | None:
     """Remarks on tasks that are hard to tell apart. Returns the fault, if they do not differ at all."""
     traces = []
     for task in tasks:
@@ -159,8 +192,11 @@ def _compare(copies: Copies, tasks: list[Any], horizon: int, *, sparse: bool, on
         logger.warning("All %d tasks drawn were the same, so there is nothing to adapt to.", len(tasks))
         return None
     alike = sum(traces[one] == traces[other] for one, other in pairs) / len(pairs)
-    shared = _search(copies, tasks, horizon) if alike == 1 and not sparse else []
-    if shared and online and _all_earn_alike(shared):
+    suspect = alike == 1 and not sparse
+    shared = _search(copies, tasks, horizon) if suspect and not brief else []
+    if suspect and brief and not _all_earn_alike(traces):
+        logger.warning("The few steps that the budget spares showed no difference between tasks. %s", CHECK_SETTER)
+    elif shared and online and _all_earn_alike(shared):
         logger.warning(
             "Random actions never changed the reward, so training may find nothing to learn from. "
             "Nor did they show that the task setter changes anything. %s",

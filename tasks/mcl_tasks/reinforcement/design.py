@@ -71,12 +71,16 @@ class Design(ABC):
         )
 
 
-def check_fits(trained: tuple[Space[Any], Space[Any]], found: tuple[Space[Any], Space[Any]]) -> None:
+def check_fits(
+    trained: tuple[Space[Any], Space[Any]],
+    found: tuple[Space[Any], Space[Any]],
+    subject: str = "The learner was built for",
+) -> None:
     """Each is a pair of spaces: the observations' and the actions'."""
     if not read_alike(trained[0], found[0]) or trained[1] != found[1]:
         raise UserError(
-            f"The learner was built for observations {trained[0]} and actions {trained[1]}, "
-            f"but this environment has {found[0]} and {found[1]}. Train a learner for it."
+            f"{subject} observations {trained[0]} and actions {trained[1]}, "
+            f"but this environment has {found[0]} and {found[1]}. Give one that fits it."
         )
 
 

@@ -11,6 +11,10 @@ from mcl_tasks.reinforcement.design import check_fits, design_of
 from mcl_tasks.reinforcement.settings import Settings
 
 OF_THE_NETWORKS = ("online", "hidden", "extractor", "scaling")
+OF_ONE_RUN = ("layout", "start_from", "checked_steps", "log_summary", "save_logs")
+OF_THE_STEPS = ("budget", "replay", "logs")
+"""Given any of these, a run finds its own recipe and way of training."""
+CRITICS = "scaffold.critics."
 
 
 def source_config(folder: str | Path) -> dict[str, Any]:
@@ -30,7 +34,7 @@ def inherited_settings(chosen: dict[str, Any]) -> dict[str, Any]:
     if chosen.get("preset", "quick") != "quick":
         raise UserError("A run that starts from another takes that run's settings, and no preset's. Leave it out.")
     config = source_config(chosen["start_from"])
-    tasks = {name: value for name, value in config["tasks"].items() if name not in ("layout", "start_from")}
+    tasks = {name: value for name, value in config["tasks"].items() if name not in OF_ONE_RUN}
     recipe = {name: value for name, value in config["recipe"].items() if name not in ("seed", "warm_up_from")}
     if chosen.get("online", tasks.get("online")) != tasks.get("online"):
         raise UserError(
@@ -39,6 +43,9 @@ def inherited_settings(chosen: dict[str, Any]) -> dict[str, Any]:
     if chosen.get("env", tasks["env"]) != tasks["env"]:
         recipe = {}
         tasks = {name: tasks[name] for name in OF_THE_NETWORKS if name in tasks}
+    elif chosen.keys() & OF_THE_STEPS:
+        recipe = {}
+        tasks = {name: value for name, value in tasks.items() if name not in ("replay", "entropy", "smoothing")}
     method = methods().stored(config["learner"], chosen.get("method") if "class" in config["learner"] else None)
     if chosen.get("method", method) not in (method, method.method) and "class" not in config["learner"]:
         raise UserError(f"{chosen['start_from']} has the weights of '{method.method}'. Leave out the method.")
@@ -55,7 +62,10 @@ def take_weights(learner: Learner, folder: Path) -> None:
     if layout:
         trained = from_json(layout["observations"]), from_json(layout["actions"])
         check_fits(trained, (design.observation_space, design.action_space))
+    # Only replay has critics, so between it and PPO they are dropped, or start anew.
+    own, weights = learner.state_dict(), Run(folder).best_weights()
+    weights = {name: each for name, each in weights.items() if name in own or not name.startswith(CRITICS)}
     try:
-        learner.load_state_dict(Run(folder).best_weights())
+        learner.load_state_dict({name: each for name, each in own.items() if name.startswith(CRITICS)} | weights)
     except RuntimeError:
         raise UserError(f"The weights of {folder} do not fit this learner. Keep that run's method and sizes.") from None

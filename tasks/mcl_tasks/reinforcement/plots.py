@@ -25,7 +25,12 @@ SHOWN_TASKS, SHOWN_ROLLOUTS = 4, 5
 
 @torch.no_grad()
 def reinforcement_plots(tasks: Reinforcement, learner: Learner) -> dict[str, Figure | Animation]:
-    """Paths in the plane where the family is spatial; the reward gathered so far for any other environment."""
+    """Paths in the plane where the family is spatial; the reward gathered so far for any other environment.
+
+    Under a budget there are none, since they would take further steps.
+    """
+    if tasks.budget is not None:
+        return {}
     learner = deepcopy(learner).cpu()
     with closing(tasks):
         if tasks.online:

@@ -6,28 +6,36 @@ from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass, replace
 from hashlib import sha256
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
-from mcl import Learner, Recipe, Score, Spec, TaskRandom, Tasks, UserError
+from mcl import Learner, Recipe, Score, Spec, TaskRandom, Tasks, UserError, files
 from mcl.errors import check_size, listed
 from mcl.protocol import Predictor
 from mcl.random import Split
+from mcl.runtime import distributed
 from mcl.settings import OWN_OBJECT
-from mcl_tasks.reinforcement.checker import check, fingerprint
+from mcl_tasks.reinforcement.checker import fingerprint
 from mcl_tasks.reinforcement.design import check_fits, design_of
-from mcl_tasks.reinforcement.family import Family, identity_of
+from mcl_tasks.reinforcement.family import identity_of
 from mcl_tasks.reinforcement.inheriting import source_config, take_weights
+from mcl_tasks.reinforcement.logs.trainer import LogTrainer
+from mcl_tasks.reinforcement.logs.writing import write_log
 from mcl_tasks.reinforcement.once.trainer import OnceTrainer
 from mcl_tasks.reinforcement.online.recipe import entropy_bonus
 from mcl_tasks.reinforcement.online.trainer import OnlineTrainer
+from mcl_tasks.reinforcement.opening import opened
 from mcl_tasks.reinforcement.ppo import clipped_gain
+from mcl_tasks.reinforcement.replay.trainer import ReplayTrainer
 from mcl_tasks.reinforcement.settings import Settings
+from mcl_tasks.reinforcement.store import Store
 from mcl_tasks.reinforcement.trainer import MOST_NUMBERS, Trainer
 from mcl_tasks.reinforcement.transitions import Scaling, Transitions
 
-FIGURES = {"return", "before", "optimal", "by_episode", "step", "loss", "ci95"}
+FIGURES = {"return", "before", "optimal", "by_episode", "step", "steps", "loss", "ci95"}
 
 logger = logging.getLogger(__name__)
 
@@ -44,8 +52,8 @@ class Reinforcement(Settings):
     name = "reinforcement"
     metric = "return"
     protocol = ("env", "rollouts", "query_rollouts", "horizon", "online", "split")
-    baselines = ("optimal",)
-    locations = ("start_from",)
+    baselines = ("optimal", "running_mean")
+    locations = ("start_from", "logs", "save_logs")
     speed_only = ("parallel", "processes", "copies")
 
     def __post_init__(self) -> None:
@@ -53,27 +61,33 @@ class Reinforcement(Settings):
         taken = FIGURES.intersection(self.info_keys)
         if taken:
             raise UserError(f"Results already have a figure '{min(taken)}'. Give that entry of info another key.")
-        if self.entropy and not self.online:
-            raise UserError("Only the online mode has an entropy bonus. Leave out 'entropy', or add --online.")
         if self.start_from:
             self.start_from, units = self.start_from.resolve(), source_config(self.start_from)["tasks"].get("scaling")
             self.scaling = self.scaling or (units and Scaling(**units))
-        keys = tuple(dict.fromkeys(["success", *self.info_keys]))
-        self.family = Family(
-            self.env, self.sample_task, self.set_task, self.parallel * self.processes, keys, self.split
-        )
-        trained = self.layout is not None
-        self.horizon = check(self.family, self.horizon, sparse=self.sparse, online=self.online, trained=trained)
-
-        trainer = OnlineTrainer if self.online else OnceTrainer
-        for name, value in trainer.defaults(self.family).items():
+        self.family = opened(self)
+        if self.env is None:
+            vars(self)["metric"] = "reward_r2"
+        trainer = self._trainer_class
+        defaults = trainer.defaults(self.family)
+        if self.log and self.horizon:
+            usual = self.log.usual_episodes(self.horizon)
+            defaults["rollouts"] = min(usual, defaults["rollouts"]) if self.env else usual
+        for name, value in defaults.items():
             if getattr(self, name) is None:
                 setattr(self, name, value)
         self.trainer: Trainer = trainer(self, self.family)
-        if self.online and self.entropy is None:
-            self.entropy = entropy_bonus(self.trainer.rollouts * self.horizon)
+        if self.log and not self.budget:
+            self.log.check_enough(self.trainer.horizon, self.trainer.rollouts)
+        if self.online and self.entropy is None and not self.replay:
+            self.entropy = entropy_bonus(self.trainer.rollouts * self.trainer.horizon)
         size = "One task's rollouts x horizon x observation size"
         check_size(size, self.trainer.numbers, MOST_NUMBERS, "Lower one of the three.")
+
+    @property
+    def _trainer_class(self) -> type[Trainer]:
+        if self.replay:
+            return ReplayTrainer if self.env else LogTrainer
+        return OnlineTrainer if self.online else OnceTrainer
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -86,6 +100,7 @@ class Reinforcement(Settings):
         """The settings that need no measuring."""
         plain = copy(self)
         plain.sample_task = _storable(self.sample_task)
+        plain.logs = self.logs if isinstance(self.logs, str | Path | None) else OWN_OBJECT
         return super(Reinforcement, plain).settings
 
     @property
@@ -117,7 +132,8 @@ class Reinforcement(Settings):
         return figures
 
     def batch_losses(self, learner: Learner, rng: TaskRandom, recipe: Recipe) -> Iterator[Tensor]:
-        self.trainer.player.steps_taken = 0
+        first = rng.step == 0 and distributed.rank() == 0
+        self.trainer.player.steps_taken = (self.checked_steps or 0) if first else 0
         return self.trainer.losses(learner, rng, recipe)
 
     def batch_figures(self, learner: Learner, rng: TaskRandom) -> dict[str, Tensor]:
@@ -129,9 +145,39 @@ class Reinforcement(Settings):
     def training_figures(self) -> dict[str, float]:
         return self.trainer.latest
 
+    def gathered(self) -> dict[str, Tensor]:
+        return self.trainer.store.tensors
+
+    def take_gathered(self, gathered: dict[str, Tensor]) -> None:
+        self.trainer.store = Store(gathered)
+
+    def check_recipe(self, recipe: Recipe) -> None:
+        self.trainer.check_recipe(recipe)
+
+    def own_validation(self, recipe: Recipe) -> Score | None:
+        """Under a budget it takes no step. The latest training trials stand for it: each met a new task."""
+        if self.budget is None:
+            return None
+        assert isinstance(self.trainer, OnlineTrainer)
+        returns = self.trainer.latest_returns(recipe.validation_episodes).numpy()
+        return Score(self.metric, returns if len(returns) else np.array([np.nan]))
+
+    def before_training(self) -> None:
+        if self.save_logs:
+            files.check_free(self.save_logs)
+            with files.writing(self.save_logs), files.partial_file(self.save_logs.parent):
+                pass
+
+    def after_training(self) -> None:
+        if self.save_logs:
+            write_log(self.trainer.store, self.trainer.design, self.save_logs)
+
     @classmethod
     def reopening(cls, stored: dict[str, Any], *, has_weights: bool) -> dict[str, Any]:
-        return stored | {"start_from": None} if has_weights else stored
+        """A run keeps the logged trials that it learns from. It needs the log again only to be tested on it."""
+        if not has_weights:
+            return stored
+        return stored | {"start_from": None} | ({"logs": None} if stored["env"] else {})
 
     def initialise(self, learner: Learner) -> None:
         """A learner takes the weights once. If it trains again, it goes on from its own."""
@@ -156,6 +202,8 @@ class Reinforcement(Settings):
     def tested_on(self, split: Split) -> dict[str, Any]:
         settings = self._chosen
         identity = {name: settings[name] for name in self.protocol if name not in self.trainer.idle_settings}
+        if self.env is None:
+            return identity | {"log": self.log_summary}
         own_tasks = self.sample_task is not None
         own_code = callable(self.env) or callable(self.set_task)
         if not (own_tasks or own_code):
@@ -167,7 +215,7 @@ class Reinforcement(Settings):
             identity["drawn"] = _digest(tasks)
         if own_tasks and not callable(pool):
             evidence["listed"] = _digest([len(pool), *pool[:: 1 + len(pool) // 1000]])
-        if own_code:
+        if own_code and self.budget is None:
             evidence["earned"] = fingerprint(self.family, tasks[:4], self.trainer.horizon)
         if evidence:
             identity["evidence"] = evidence
@@ -175,6 +223,8 @@ class Reinforcement(Settings):
 
     def distinct(self, split: Split) -> int | None:
         """A held-out list is a sample of tasks, however often it is played."""
+        if isinstance(self.trainer, LogTrainer):
+            return self.trainer.test_trials
         pool = self.family.pool(split)
         return None if callable(pool) or pool is self.family.pool("train") else len(pool)
 
@@ -183,6 +233,7 @@ class Reinforcement(Settings):
         return {
             "before": "random actions" if random else "the exploring rollouts",
             "last_success": "in the last episode",
+            "running_mean": "the mean of the trial's rewards so far",
         }
 
     def reported(self, score: Score, learner: Learner, recipe: Recipe) -> dict[str, Any]:
@@ -192,10 +243,7 @@ class Reinforcement(Settings):
         return self.trainer.reported(score)
 
     def notes(self) -> list[str]:
-        pool = self.family.pool("test")
-        if callable(pool) or pool is not self.family.pool("train"):
-            return []
-        return ["The test tasks are the listed training tasks, so the result says nothing of others."]
+        return self.trainer.notes()
 
     def close(self) -> None:
         self.family.close()

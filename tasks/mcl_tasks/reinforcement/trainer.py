@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, ClassVar
 
 import torch
@@ -13,6 +14,7 @@ from mcl_tasks.reinforcement.design import Design
 from mcl_tasks.reinforcement.family import Family
 from mcl_tasks.reinforcement.play import Player, Trials
 from mcl_tasks.reinforcement.settings import Settings
+from mcl_tasks.reinforcement.store import Store
 
 # How many numbers the observations may hold: of one task, of a training batch, and of a test batch.
 MOST_NUMBERS, BATCH_NUMBERS, TEST_NUMBERS = 2**31, 2**26, 2**25
@@ -38,6 +40,11 @@ class Trainer(ABC):
         self.player = Player(family, self.horizon)
         self.latest: dict[str, float] = {}
         """As `Tasks.training_figures`."""
+
+    @cached_property
+    def store(self) -> Store:
+        """The trials that training keeps, if it keeps any."""
+        return Store()
 
     @staticmethod
     def defaults(family: Family) -> dict[str, Any]:
@@ -72,6 +79,16 @@ class Trainer(ABC):
     @abstractmethod
     def reported(self, score: Score) -> dict[str, Any]:
         """As `Tasks.reported`."""
+
+    def check_recipe(self, recipe: Recipe) -> None:  # noqa: B027
+        """As `Tasks.check_recipe`."""
+
+    def notes(self) -> list[str]:
+        """As `Tasks.notes`."""
+        pool = self.family.pool("test")
+        if callable(pool) or pool is not self.family.pool("train"):
+            return []
+        return ["The test tasks are the listed training tasks, so the result says nothing of others."]
 
     @property
     def numbers(self) -> int:

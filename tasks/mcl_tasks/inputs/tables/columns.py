@@ -19,7 +19,17 @@ from mcl_tasks.inputs.tables.numbers import UNIT, DecimalMark
 from mcl_tasks.inputs.tables.reading import NO_CATEGORY, NO_NUMBER, Sheet
 from mcl_tasks.inputs.tables.spellings import folded, labels
 
-__all__ = ["Column", "complete", "encode", "fit_columns", "is_categorical", "labels"]
+__all__ = [
+    "MOST_CATEGORIES",
+    "Column",
+    "categories_of",
+    "complete",
+    "encode",
+    "fit_columns",
+    "is_categorical",
+    "labels",
+    "quantities",
+]
 
 MOST_CATEGORIES = 100
 FAR_DATE = 6
@@ -112,6 +122,20 @@ def encode(sheet: Sheet, columns: list[Column], decimal: DecimalMark | None, dat
     return torch.tensor(np.hstack(parts), dtype=torch.float32)
 
 
+def quantities(sheet: Sheet, names: list[str], decimal: DecimalMark | None) -> dict[str, NDArray[np.float64]]:
+    """Columns of numbers, each in one unit, with NaN where a cell is missing."""
+    numbers = sheet.numbers(names, decimal)
+    for name in numbers:
+        _check_one_unit(sheet, name)
+    return numbers
+
+
+def categories_of(sheet: Sheet, name: str) -> tuple[list[str], NDArray[Any]]:
+    """A full column's categories, and each row's place among them."""
+    categories = _fit_categories(sheet, name).categories or []
+    return categories, _one_hot(sheet, name, categories).argmax(1)
+
+
 def _check_options(decimal: DecimalMark | None, dates: DateOrder | None) -> None:
     if decimal not in (None, *get_args(DecimalMark)) or dates not in (None, *get_args(DateOrder)):
         raise UserError(
@@ -123,9 +147,7 @@ def _values(
     sheet: Sheet, columns: list[Column], decimal: DecimalMark | None, dates: DateOrder | None
 ) -> dict[str, NDArray[np.float64]]:
     """The columns of numbers in their own units, and those of dates in days."""
-    numbers = sheet.numbers([each.name for each in columns if not (each.categories or each.date)], decimal)
-    for name in numbers:
-        _check_one_unit(sheet, name)
+    numbers = quantities(sheet, [each.name for each in columns if not (each.categories or each.date)], decimal)
     return numbers | {each.name: days(sheet, each.name, dates) for each in columns if each.date}
 
 

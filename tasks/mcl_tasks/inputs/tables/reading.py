@@ -77,6 +77,12 @@ class Sheet:
         self.others = {name: _column(rows, at) for at, name in enumerate(headings) if name and name not in wanted}
         self.columns = {name: [tidy(cell) for cell in cells] for name, cells in self.cells.items()}
 
+    def take(self, names: Sequence[str]) -> None:
+        """Make any of these that are among the `others` wanted columns too."""
+        for name in self.others.keys() & names:
+            self.cells[name] = self.others.pop(name)
+            self.columns[name] = [tidy(cell) for cell in self.cells[name]]
+
     def where(self, index: int) -> str:
         """A row, for a message."""
         return f"{self.path}, line {self.lines[index]}"

@@ -4,9 +4,14 @@ import re
 from collections.abc import Collection
 from unicodedata import normalize
 
+import numpy as np
+from numpy.typing import NDArray
+
+from mcl.errors import UserError
 from mcl_tasks.inputs.tables.numbers import Exact
 from mcl_tasks.inputs.tables.reading import Sheet
 
+YES, NO = {"1", "true", "t", "yes", "y"}, {"0", "false", "f", "no", "n"}
 _WHOLE_NUMBER = re.compile(r"(?P<whole>-?\d+)([.,](00?|0{4,}))?")  # 1,000 and 1.000 may be a thousand.
 _SCIENTIFIC = re.compile(r"-?\d(\.\d+)?[eE]\+0?\d")
 _MIDNIGHT = re.compile(r"(?P<day>\d{4}-\d\d-\d\d)[ T]00:00:00")
@@ -36,6 +41,14 @@ def labels(sheet: Sheet, name: str, known: Collection[str] = ()) -> list[str]:
         short = _shortest(text[:-1] if has_stray_stop else text)
         spelling_of[text] = spelling_of.get(short, short)
     return [spelling_of[text] for text in sheet.columns[name]]
+
+
+def truth(sheet: Sheet, name: str) -> NDArray[np.bool_]:
+    """A column of yes and no."""
+    texts = [folded(text) for text in labels(sheet, name)]
+    if others := set(texts) - YES - NO:
+        raise UserError(f"{sheet.cite(name, min(map(texts.index, others)))} is neither yes nor no. Write 1 or 0.")
+    return np.array([text in YES for text in texts])
 
 
 def _shortest(name: str) -> str:

@@ -1,5 +1,7 @@
 """The online mode's one recipe. It follows from the sizes of a trial and an action, with no jump between sizes."""
 
+from dataclasses import replace
+
 from mcl import Recipe
 
 BATCH_STEPS = 12_800
@@ -8,6 +10,10 @@ FEWEST_TRIALS, MOST_TRIALS = 32, 256
 FEWEST_BATCHES = 64
 MOST_STEPS = 6_000_000
 """Of the environment, unless the fewest batches take more. `--steps` buys any further ones."""
+FEWEST_IN_BUDGET = 4
+"""A budget must pay for this many trials."""
+REPLAY_BELOW = FEWEST_BATCHES * BATCH_STEPS
+"""A budget that does not pay for PPO's fewest batches trains by replay."""
 
 
 def online_recipe(episodes: int, horizon: int, outputs: int, most_trials: int) -> Recipe:
@@ -25,8 +31,19 @@ def online_recipe(episodes: int, horizon: int, outputs: int, most_trials: int) -
         validation_episodes=64,
         # The rate falls to zero, and so few validation trials would choose by luck.
         keep="last",
-        episodes=min(max(200_000 // length, 200), 2000),
     )
+
+
+def within(recipe: Recipe, trials: int) -> Recipe:
+    """The recipe, cut to so many trials in all. Its batches shrink before they become too few."""
+    batch = min(max(trials // FEWEST_BATCHES, FEWEST_IN_BUDGET), recipe.batch)
+    return replace(recipe, batch=batch, steps=min(recipe.steps, trials // batch))
+
+
+def test_trials(length: int, budget: int | None) -> int:
+    """Beside a budget, the test takes at most a fifth as many steps. With a budget of 0, it is short."""
+    usual = min(max(200_000 // length, 200), 2000)
+    return usual if budget is None else min(usual, max((budget or 50_000) // (5 * length), 2))
 
 
 def entropy_bonus(length: int) -> float:

@@ -8,7 +8,9 @@ from torch import Tensor, nn
 from mcl.learners.online import Outcome, lively
 from mcl_envs.spaces import leaves
 from mcl_tasks.inputs.spaces import Sight, is_picture
+from mcl_tasks.reinforcement.actions import Actions
 from mcl_tasks.reinforcement.encoder import OnFlat
+from mcl_tasks.reinforcement.replay.critics import Critics
 from mcl_tasks.reinforcement.units import Units
 
 CLOCK = 3
@@ -43,7 +45,10 @@ class Scaffold(nn.Module):
     met_masks: Tensor
     """Whether training met a mask. One that only good play reaches is unknown to the checker, and so to the design."""
 
-    def __init__(self, space: Space[object], extractor: nn.Module | None, summary: int, width: int = 64) -> None:
+    def __init__(
+        self, space: Space[object], extractor: nn.Module | None, replayed: Actions | None, summary: int, width: int = 64
+    ) -> None:
+        """Given the actions that are `replayed`, it has replay's critics too."""
         super().__init__()
         self.sight, self.features = sight_of(space, extractor)
         self.observations = Units(flatdim(space), limit=LIMIT)
@@ -54,6 +59,8 @@ class Scaffold(nn.Module):
             self.register_buffer(name, torch.tensor(False))
         hidden = nn.Linear(self.features + summary, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU()
         self.critic = nn.Sequential(*map(lively, hidden), nn.Linear(width, 1))
+        if replayed:
+            self.critics = Critics(self.features, CLOCK, summary, replayed)
 
     def train(self, mode: bool = True) -> "Scaffold":
         """An extractor stays in eval mode, since its BatchNorm would leak between tasks and from later steps."""

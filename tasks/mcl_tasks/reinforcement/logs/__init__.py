@@ -1,0 +1,1 @@
+"""Logged steps: read from a table or from Minari, and written by a run."""

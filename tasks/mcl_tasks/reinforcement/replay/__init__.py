@@ -1,0 +1,1 @@
+"""Training the online mode on replayed trials, where steps are few."""
