@@ -1,6 +1,8 @@
 """One seed of every POPGym environment of the Easy level, at a fixed CPU time. It goes on where it stopped.
 
 python benchmarks/memory.py OUT [--methods amcl rl2] [--seconds 180]
+
+The two labyrinths need `pip install "popgym[navigation]"`.
 """
 
 import argparse
@@ -10,6 +12,9 @@ from statistics import fmean
 import gymnasium
 import popgym  # noqa: F401 (it registers its environments)
 from timed import line, measured
+
+LENGTHENING = 2.5
+"""A cart-pole's episodes grow as it learns, so its batches come to take this many times as long as the first ones."""
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("out", type=Path)
@@ -22,7 +27,8 @@ for method in arguments.methods:
     means = []
     for name in names:
         settings = {"env": f"popgym:{name}", "method": method}
-        results = measured(settings, arguments.out / f"{name}-{method}", arguments.seconds)
+        seconds = arguments.seconds / (LENGTHENING if "cartpole" in name.lower() else 1)
+        results = measured(settings, arguments.out / f"{name}-{method}", seconds)
         means.append(results["mean"])
         print(f"{name} {method}: {line(results)}", flush=True)
     print(f"The mean of {len(names)} environments, {method}: {fmean(means):.3f}", flush=True)

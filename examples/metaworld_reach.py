@@ -17,9 +17,9 @@ from mcl_tasks import Reinforcement
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("out")
-parser.add_argument("--method", choices=["amcl", "mcl", "pooled"], default="amcl")
-parser.add_argument("--budget", type=int, default=200_000, help="The simulator's steps for training.")
-parser.add_argument("--steps", type=int)
+parser.add_argument("--method", choices=["amcl", "mcl", "pooled"], default="mcl")
+parser.add_argument("--steps", type=int, help="By default 400, or with a budget the recipe's own.")
+parser.add_argument("--budget", type=int, help="The most steps of the simulator that training may take.")
 parser.add_argument("--episodes", type=int, default=50)
 arguments = parser.parse_args()
 
@@ -60,10 +60,12 @@ class Hand(gymnasium.Wrapper):
 
 
 # The arm has arrived after 15 actions, so training saves the rest. The test has the benchmark's whole episodes.
+budget = arguments.budget and arguments.budget // HOLD
 tasks = Reinforcement(
-    Hand, budget=arguments.budget // HOLD, sample_task=goals, rollouts=2, horizon=15, discount=0.9, copies=16
+    Hand, online=True, budget=budget, sample_task=goals, rollouts=2, horizon=15, discount=0.9, copies=16
 )
 learner = mcl.METHODS[arguments.method](tasks.spec)
-mcl.train(learner, tasks, replace(tasks.recipe, episodes=8), steps=arguments.steps, out=arguments.out, resume=True)
+recipe = replace(tasks.recipe, episodes=8, **({} if budget else {"steps": 400, "batch": 16, "validation_episodes": 8}))
+mcl.train(learner, tasks, recipe, steps=arguments.steps, out=arguments.out, resume=True)
 score = mcl.evaluate(learner, replace(tasks, horizon=50), arguments.episodes)
 print(score, score.beside["success"], score.beside["last_success"], sep="\n")

@@ -20,6 +20,7 @@ BRIEF = {"steps": 2, "batch": 2, "validations": 2, "validation_episodes": 2, "ep
 TABLE = {"table": ROWS, "task": "id", "x": "t", "y": "y"}
 ONCE = {"horizon": 5, "rollouts": 2, "query_rollouts": 2}
 ONLINE = {"env": "mcl/Grid-v0", "online": True, "horizon": 3, "rollouts": 2, "epochs": 1}
+STEPS = {"task": np.repeat(range(25), 8), "x": np.sin(range(200)), "action": np.cos(range(200)), "reward": range(200)}
 EPISODES = {"ways": 2, "shots": 2, "queries": 1}
 RUNS = {
     "sinusoid": ("regress", {}),
@@ -28,6 +29,8 @@ RUNS = {
     "gp": ("gp", {}),
     "navigation": ("navigate", ONCE),
     "online": ("navigate", ONLINE),
+    "replay": ("navigate", ONLINE | {"budget": 200}),
+    "logs": ("navigate", {"logs": STEPS, "epochs": 1}),
     "images": ("classify", EPISODES),
     "pretraining": ("pretrain", EPISODES | {"backbone": "conv4-small", "group": 4}),
 }

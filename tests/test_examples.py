@@ -61,11 +61,11 @@ def test_half_cheetah(cli):
 @pytest.mark.filterwarnings("ignore")  # Meta-World warns about its own observation space.
 def test_metaworld_reach(monkeypatch):
     pytest.importorskip("metaworld")
-    monkeypatch.setattr(
-        sys, "argv", ["metaworld_reach.py", "run", "--budget", "500", "--steps", "1", "--episodes", "2"]
-    )
+    monkeypatch.setattr(sys, "argv", ["metaworld_reach.py", "run", "--steps", "1", "--episodes", "2"])
     code = Path("metaworld_reach.py").read_text().replace("horizon=50", "horizon=2").replace("horizon=15", "horizon=2")
-    Path("short.py").write_text(code.replace("=16", "=4").replace("episodes=8", "episodes=2"))
+    Path("short.py").write_text(
+        code.replace("=16", "=4").replace(": 16", ": 4").replace(": 8", ": 2").replace("episodes=8", "episodes=2")
+    )
     names = runpy.run_path("short.py")
     assert np.isfinite(names["score"].mean)
 

@@ -142,6 +142,7 @@ def test_training_goes_on_from_a_log_and_its_run_needs_the_log_no_more(cli):
     results = cli("navigate --env mcl/Grid-v0 --logs steps.csv --budget 600 --save-logs more.csv --out run", BRIEF).json
     assert results["logged_steps"] == len(pd.read_csv("steps.csv"))
     assert 500 < len(pd.read_csv("more.csv")) < results["environment_steps"] <= 600
+    assert cli("navigate --from first --logs steps.csv", BRIEF).json["environment_steps"] == 0
     Path("steps.csv").unlink()
     assert cli("evaluate run --json").json == results
     assert cli("resume run --steps 4 --json").json["logged_steps"] == results["logged_steps"]

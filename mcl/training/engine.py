@@ -182,7 +182,7 @@ class Trainer:
         score = score or measure(self.learner, self.tasks, self.recipe.validation_episodes, 0, "val")
         sign = 1 if self.tasks.higher_is_better else -1
         earlier = [sign * row[metric] for row in state.history if math.isfinite(row[metric])]
-        if self.recipe.keep == "last" or not state.best or sign * score.mean > max(earlier, default=-math.inf):
+        if self.recipe.keep == "last" or not earlier or sign * score.mean > max(earlier):
             state.best = {name: tensor.clone().cpu() for name, tensor in self.learner.state_dict().items()}
         beside = {name: other.mean for name, other in score.beside.items()}
         totals = {name: state.totals[name] for name in self.source.tally()}

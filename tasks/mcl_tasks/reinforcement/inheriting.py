@@ -13,7 +13,7 @@ from mcl_tasks.reinforcement.settings import Settings
 OF_THE_NETWORKS = ("online", "hidden", "extractor", "scaling")
 OF_ONE_RUN = ("layout", "start_from", "checked_steps", "log_summary", "save_logs")
 OF_THE_STEPS = ("budget", "replay", "logs")
-"""Given any of these, a run finds its own recipe and way of training."""
+"""Given any of these, a run finds its own recipe and way of training. Given a log, it spends no budget unasked."""
 CRITICS = "scaffold.critics."
 
 
@@ -45,7 +45,8 @@ def inherited_settings(chosen: dict[str, Any]) -> dict[str, Any]:
         tasks = {name: tasks[name] for name in OF_THE_NETWORKS if name in tasks}
     elif chosen.keys() & OF_THE_STEPS:
         recipe = {}
-        tasks = {name: value for name, value in tasks.items() if name not in ("replay", "entropy", "smoothing")}
+        found_anew = ("replay", "entropy", "smoothing", *["budget"] * ("logs" in chosen))
+        tasks = {name: value for name, value in tasks.items() if name not in found_anew}
     method = methods().stored(config["learner"], chosen.get("method") if "class" in config["learner"] else None)
     if chosen.get("method", method) not in (method, method.method) and "class" not in config["learner"]:
         raise UserError(f"{chosen['start_from']} has the weights of '{method.method}'. Leave out the method.")

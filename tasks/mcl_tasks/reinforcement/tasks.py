@@ -169,7 +169,7 @@ class Reinforcement(Settings):
                 pass
 
     def after_training(self) -> None:
-        if self.save_logs:
+        if self.save_logs and self.trainer.store.steps(logged=False):
             write_log(self.trainer.store, self.trainer.design, self.save_logs)
 
     @classmethod

@@ -24,7 +24,7 @@ from mcl_tasks.reinforcement.settings import SEVERAL, SINGLE, Settings
 
 Array = NDArray[Any]
 STEP = "step"
-"""A column of this name, if there is one, is checked for gaps."""
+"""A column of this name, unless it is seen or done, is checked for gaps."""
 
 
 @dataclass
@@ -185,17 +185,18 @@ def _episodes(sheet: Sheet, columns: Columns, terminated: Array | None) -> list[
     for group in sorted(pd.DataFrame(keys).groupby([*keys]).indices.values(), key=lambda rows: rows[0]):
         ends: Any = [] if terminated is None else np.flatnonzero(terminated[group[:-1]]) + 1
         for rows in np.split(group, ends):
-            _check_unbroken(sheet, rows)
+            if STEP in sheet.columns and STEP not in (*columns.x, *columns.action):
+                _check_unbroken(sheet, rows)
             episodes.append((keys["task"][rows[0]] if "task" in keys else len(episodes), rows))
     return episodes
 
 
 def _check_unbroken(sheet: Sheet, rows: Array) -> None:
-    texts = [sheet.columns[STEP][row] for row in rows] if STEP in sheet.columns else []
+    texts = [sheet.columns[STEP][row] for row in rows]
     if all(map(str.isdecimal, texts)):
         for row, before, now in zip(rows[1:], texts, texts[1:], strict=False):
             if int(now) != int(before) + 1:
                 raise UserError(
                     f"{sheet.where(row)} has a gap: step {now} follows step {before}. "
-                    "Put the steps in order, or give those from there on another value in an --episode column."
+                    "Put the steps in order, or start an --episode there. If that column is no count, rename it."
                 )

@@ -43,7 +43,7 @@ class LogTrainer(ReplayTrainer):
     def _units(self) -> list[list[Trials]]:
         """The tasks in a fixed random order or, where they are too few to spare any, their trials."""
         assert self.tasks.log
-        tasks = self.tasks.log.trials(self.horizon, self.rollouts)
+        tasks = self.tasks.log.trials(self.design.horizon, self.design.rollouts)
         units = [[trial] for trial in chain(*tasks)] if self._few_tasks else tasks
         return [units[place] for place in TaskRandom(range(len(units)), split="test").uniform().argsort()]
 
