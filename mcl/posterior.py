@@ -111,6 +111,19 @@ def left_out_by_rows(solved: Posterior, rows: Tensor, errors: Tensor) -> Tensor:
     return (rows @ solved.scores - leverage * errors) / (1 - leverage)
 
 
+def groups_left_out(solved: ByComponents, rows: Tensor, errors: Tensor) -> tuple[Tensor, Tensor]:
+    """Without each group of the examples in turn: the scores, and that group's evidence given all the others.
+
+    `rows` and `errors` are those that were `solved`, with a leading axis of groups.
+    """
+    doubt = solved.doubt
+    leverage = rows @ doubt
+    rest = ByExamples(identity(rows.shape[-2], rows) - leverage @ leverage.mT, errors - rows @ solved.scores, 1e-9)
+    scores = solved.scores - doubt @ (rest.gains(leverage).mT @ rest.surprises)
+    log_volume = rest.factor.diagonal(0, -2, -1).log().sum(-1) * errors.shape[-1]
+    return scores, log_volume - rest.surprises.square().sum((-2, -1)) / 2
+
+
 class Belief(NamedTuple):
     """The posterior as a state that further examples update."""
 

@@ -88,9 +88,43 @@ class Informed:
         variance = (asked.variance - gains.square().sum(-2)).clamp(min=LEAST_VARIANCE)
         return asked.mean + (gains * self.system.surprises).sum(-2), variance
 
-    def scores(self, log_odds: Tensor) -> Tensor:
-        """The probability that the support came from each component, by Bayes' rule: [tasks, components]."""
-        return (log_odds + self.system.evidences.sum(-1)).softmax(1)
+    @property
+    def evidence(self) -> Tensor:
+        """The log-likelihood of the known values, from which Bayes' rule gives the scores: [...]."""
+        return self.system.evidences.sum(-1)
+
+
+class Weighed:
+    """Components that differ only in their mean and overall size, given `errors` [tasks, rows, components] from those.
+
+    A size is itself uncertain, so that the errors follow Student's t with these degrees of `freedom`. `sizes`
+    [components] are the usual ones, and `odds` [tasks, components] each component's before any row is known.
+    """
+
+    def __init__(
+        self,
+        known: Process,
+        errors: Tensor,
+        mask: Tensor,
+        freedom: Tensor,
+        sizes: Tensor | float = 1.0,
+        odds: Tensor | None = None,
+    ) -> None:
+        self.known, self.mask, self.system = known, mask, known.system(errors, mask)
+        odds = torch.ones_like(errors[:, 0]) if odds is None else odds
+        before, rows = freedom * sizes**2, mask.sum(1, keepdim=True)
+        after, half = before + self.system.surprises.square().sum(1), (freedom + rows) / 2
+        fit = freedom / 2 * (before / 2).log() - half * (after / 2).log() + half.lgamma() - (freedom / 2).lgamma()
+        joint = fit + (odds / odds.sum(1, keepdim=True)).log()
+        self.evidence = joint.logsumexp(1) - self.system.factor.diagonal(0, -2, -1).log().sum(1)
+        self.scores = joint.softmax(1)
+        self.squared_size = (self.scores * after).sum(1, keepdim=True) / (2 * half - 2)
+
+    def at(self, asked: Process, means: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and the variance of a new value at each asked row, where the components have these `means`."""
+        gains = self.system.gains(self.known.covariance(asked) * self.mask[..., None])
+        variance = (asked.variance - gains.square().sum(-2)).clamp(min=LEAST_VARIANCE) * self.squared_size
+        return combine(self.scores, (means + gains.mT @ self.system.surprises).mT, variance[:, None])
 
 
 def combine(scores: Tensor, means: Tensor, variances: Tensor) -> tuple[Tensor, Tensor]:

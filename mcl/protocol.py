@@ -80,6 +80,8 @@ class Spec:
     """The support loss that learners adapt on: (outputs, examples) -> [tasks]."""
     context: int = 0
     """The size of `Examples.context`. Classes are summarised by their features, and need none."""
+    groups: tuple[int, ...] = ()
+    """How many of x's numbers stand for each input, such as a category's one-hot code. Empty means one each."""
     shots: int = 1
     components: int | None = None
     """The default count of meta-components. None means one per feature."""

@@ -9,10 +9,12 @@ from scipy import integrate, stats
 from statsmodels.regression.mixed_linear_model import MixedLM
 
 import mcl
-from mcl.learners.processes.hierarchy import Warp
+from mcl.learners.processes.mixed import PlainProcess
 from mcl.learners.processes.mixture import AMCLProcess
+from mcl.learners.processes.warps import Warp
+from mcl.processes import Process, Weighed
 from mcl_tasks import Table
-from mcl_tasks.regression.baselines import HierarchicalProcess, LinearMixed
+from mcl_tasks.regression.baselines import LinearMixed
 from mcl_tasks.regression.gp import GaussianCurves
 
 
@@ -33,7 +35,8 @@ def flat(examples):
 
 def test_the_process_is_one_big_normal_distribution_at_its_likeliest():
     series = ragged()
-    model, (group, t, y) = HierarchicalProcess(series), flat(series)
+    model, (group, t, y) = PlainProcess(), flat(series)
+    left_out = model.fit(series)
 
     def covariance(group, t, curve, curve_length, length, intercept, slope, bend, noise):
         gaps = (t[:, None] - t) ** 2
@@ -41,13 +44,15 @@ def test_the_process_is_one_big_normal_distribution_at_its_likeliest():
         shared = curve**2 * np.exp(-gaps / 2 / curve_length**2)
         return shared + (group[:, None] == group) * own + noise**2 * np.eye(len(t))
 
-    def likelihood(**hyper):
-        matrix = covariance(group, t, **hyper)
-        return -(y @ np.linalg.solve(matrix, y) + np.linalg.slogdet(matrix)[1]) / 2
+    def likelihood(rows=slice(None), **hyper):
+        matrix = covariance(group[rows], t[rows], **hyper)
+        return -(y[rows] @ np.linalg.solve(matrix, y[rows]) + np.linalg.slogdet(matrix)[1]) / 2
 
     found = {name: math.exp(value) for name, value in vars(model.hyper).items()}
     nearby = [likelihood(**found | {name: found[name] * factor}) for name in found for factor in (0.8, 1.25)]
     assert max(nearby) < likelihood(**found) + 0.02
+    given_the_others = [likelihood(**found) - likelihood(group != each, **found) for each in range(20)]
+    np.testing.assert_allclose(left_out, given_the_others, atol=0.01)
 
     new_t, new_y = np.array([-1.0, 0.0, 0.3, 1.2]), np.array([0.2, 0.9])
     whole = covariance(np.r_[group, [-1] * 4], np.r_[t, new_t], **found)
@@ -80,6 +85,29 @@ def test_a_warps_slope_and_moments_match_numerical_ones():
     assert (1, *map(float, moments)) == pytest.approx((mass, first, second - first**2), rel=1e-4)
 
 
+def test_weighed_components_are_a_mixture_of_students_distributions():
+    rng = torch.Generator().manual_seed(0)
+    basis, means, y = (torch.randn(*shape, generator=rng).double() for shape in ((1, 5, 3), (1, 5, 2), (1, 5, 1)))
+    sizes, freedom = torch.tensor([0.5, 2.0]).double(), torch.tensor(6.0).double()
+
+    def process(rows):
+        return Process(0 * y[:, rows, 0], 0.3 + 0 * y[:, rows, 0], (basis[:, rows],))
+
+    def density(values):
+        count = values.shape[-1]
+        shape = (basis[0] @ basis[0].T + 0.09 * torch.eye(5))[:count, :count]
+        each = [stats.multivariate_t(means[0, :count, at], shape * sizes[at] ** 2, 6).pdf(values) for at in range(2)]
+        return np.mean(each, 0)
+
+    weighed = Weighed(process(slice(4)), (y - means)[:, :4], torch.ones(1, 4).bool(), freedom, sizes)
+    known, grid = y[0, :4, 0].numpy(), np.linspace(-60, 60, 6001)
+    assert float(weighed.evidence) - 2 * math.log(math.tau) == pytest.approx(np.log(density(known)), abs=1e-3)
+    last = density(np.c_[np.tile(known, (len(grid), 1)), grid]) / density(known)
+    first, second = (integrate.trapezoid(last * grid**power, grid) for power in (1, 2))
+    moments = weighed.at(process(slice(4, 5)), means[:, 4:])
+    assert tuple(map(float, moments)) == pytest.approx((first, second - first**2), rel=1e-3)
+
+
 def generated(draw, series, tested=60):
     rng, t = np.random.default_rng(0), np.arange(10.0)
     names = [f"s{index}" for index in range(series + tested)]
@@ -88,8 +116,8 @@ def generated(draw, series, tested=60):
     return Table(rows, task="id", x="t", y="y", series=split)
 
 
-def against_the_process(tasks, steps):
-    learner = AMCLProcess(tasks.spec, components=6)
+def against_the_process(tasks, steps, **settings):
+    learner = AMCLProcess(tasks.spec, components=6, **settings)
     mcl.train(learner, tasks, mcl.Recipe(steps=steps, rate=0.03, validations=1, validation_episodes=50), quiet=True)
     score = mcl.evaluate(learner, tasks, 300, quiet=True)
     return score.mean / score.beside["process"].mean, score.beside["coverage"].mean
@@ -105,12 +133,22 @@ def test_with_few_series_it_is_as_good_as_the_process_on_lines_and_better_on_gro
 
 def test_training_learns_kinds_of_series_that_no_one_process_holds():
     tasks = generated(lambda rng, t: np.sin(t * rng.choice([0.4, 0.9, 1.5]) + 1) + rng.normal(0, 0.02, 10), 48)
-    assert against_the_process(tasks, 80)[0] < against_the_process(tasks, 0)[0] / 2
+    untrained = against_the_process(tasks, 0, mixture=False)[0]
+    assert against_the_process(tasks, 80, mixture=False)[0] < untrained / 2
+    assert against_the_process(tasks, 0)[0] < untrained / 2  # The past series' own curves hold those kinds too.
+
+
+def test_it_is_never_far_behind_the_plain_process():
+    tasks = generated(lambda rng, t: rng.normal(rng.normal(10, 2) + rng.normal(1, 0.3) * t, 0.001), 8)
+    assert against_the_process(tasks, 0)[0] < 3
 
 
 def test_a_crowd_of_components_trains_in_part_and_answers_in_whole():
     tasks = generated(lambda rng, t: rng.normal(t, 1), 12)
-    learner, episode = AMCLProcess(tasks.spec, components=60), tasks.sample(mcl.TaskRandom(range(4), split="train"))
+    learner, episode = (
+        AMCLProcess(tasks.spec, components=60, mixture=False),
+        tasks.sample(mcl.TaskRandom(range(4), split="train")),
+    )
 
     def reached():
         (gradient,) = torch.autograd.grad(learner(episode.known)(episode.asked.x).sum(), learner.traits)

@@ -45,7 +45,7 @@ def test_intervals_hold_their_share_of_new_rows_and_stay_positive(run):
     for level, margin in ((0.5, 0.12), (0.9, 0.07)):
         frame = model.predict(asked, level=level).to_frame()
         assert frame.y.between(frame.low, frame.high).mean() == pytest.approx(level, abs=margin)
-    assert list(frame) == ["id", "day", "y", "prediction", "low", "high"]
+    assert list(frame) == ["id", "day", "y", "prediction", "low", "high", "spread"]
     assert frame.index.equals(asked.index)
     assert model.predict({"id": [0, 0], "day": ["2024-02-19", "2025-01-01"]}, level=0.9999).low.min() > 0
     with pytest.raises(mcl.UserError, match=r"give 0\.95"):
@@ -54,10 +54,10 @@ def test_intervals_hold_their_share_of_new_rows_and_stay_positive(run):
 
 def test_intervals_are_normal_or_gamma_ones():
     outputs, target = torch.tensor([[1.0, 0.0]]), Column("y", mean=1, spread=2)
-    assert np.ravel(interval(outputs, target, None, 0.95)[1:]) == pytest.approx(stats.norm(3, 2).interval(0.95))
-    assert np.ravel(interval(outputs, target, 0.0, 0.95)[1:]) == pytest.approx([0, stats.norm(3, 2).ppf(0.975)])
+    assert np.ravel(interval(outputs, target, None, 0.95)[1:3]) == pytest.approx(stats.norm(3, 2).interval(0.95))
+    assert np.ravel(interval(outputs, target, 0.0, 0.95)[1:3]) == pytest.approx([0, stats.norm(3, 2).ppf(0.975)])
     gamma = stats.gamma(9 / 4, scale=4 / 3)
-    assert np.ravel(interval(outputs, target, 0.1, 0.95)[1:]) == pytest.approx(gamma.interval(0.95))
+    assert np.ravel(interval(outputs, target, 0.1, 0.95)[1:3]) == pytest.approx(gamma.interval(0.95))
 
 
 def test_a_series_answer_does_not_depend_on_the_others_asked_with_it(run):
@@ -92,15 +92,13 @@ def test_a_sentinel_among_known_rows_is_refused_and_loses_nothing(model):
 
 def test_records_keep_other_columns_go_on_after_faults_and_draw(model):
     Path("new.csv").write_text("note,id,day\nfine,99,2024-01-15\nno day,99,\nno series,,2024-01-15\n")
-    absent, good, *bad = model.records([Path("absent.csv"), Path("new.csv")], plot=Path("band.png"))
+    absent, good, vague, bad = model.records([Path("absent.csv"), Path("new.csv")], plot=Path("band.png"))
     assert "absent.csv" in absent["error"]
     assert (good["others"], good["low"] < 11 < good["high"]) == ({"note": "fine"}, True)
-    assert [each["error"] for each in bad] == [
-        "new.csv, line 3 has an empty input.",
-        "new.csv, line 4: column 'id' is empty, NA or merged. Name the series on every row.",
-    ]
+    assert vague["spread"] > 3 * good["spread"]
+    assert bad["error"] == "new.csv, line 4: column 'id' is empty, NA or merged. Name the series on every row."
     assert Path("band.png").read_bytes().startswith(b"\x89PNG")
-    curve, known = model.plot(model.predict("new.csv")).axes[0].lines
+    curve, known = model.plot(model.predict({"day": ["2024-01-15"]})).axes[0].lines
     assert known.get_ydata() == pytest.approx([30, 18.2])
     assert curve.get_ydata()[-1] == pytest.approx(good["prediction"], rel=1e-4)
 

@@ -161,7 +161,7 @@ def test_from_a_table_to_predictions(cli):
     ).json
     assert results["method"] == "amcl-process"
     assert results["mean"] < 1 < 10 < results["beside"]["pooled"]["mean"]
-    assert all("difference" in results["beside"][name] for name in ("process", "mixed"))
+    assert all("difference" in results["beside"][name] for name in ("process", "mixed", "trees"))
     assert 0.8 < results["beside"]["coverage"]["mean"] < 0.97
     assert results["notes"][:2] == [
         "Read kind as categories: $plain, raised.",
@@ -178,13 +178,13 @@ def test_from_a_table_to_predictions(cli):
         cli("adapt", write("id,t,kind,y\nnew,6,raised,28\n", "more.csv"), "--from model --out model")
     assert Regressor.load("model").counts_ == {"new": 3}
     Path("run").rename("gone")
-    absent, good, bad = cli(
+    absent, good, vague = cli(
         "predict model --json absent.csv", write("t,kind\n8,raised\n,raised\n", "new.csv"), ok=False
     ).json
     assert "absent.csv" in absent["error"]
     assert good["low"] < 34 < good["high"] < good["low"] + 4
-    assert (bad["prediction"], bad["error"]) == (None, "new.csv, line 3 has an empty input.")
-    assert "Use one of: $plain, raised" in cli("predict model", write("t,kind\n8,other\n", "new.csv"), ok=False).err
+    assert vague["low"] < 16 < 30 < vague["high"]
+    assert "which of these it is: $plain, raised" in cli("predict model", write("t,kind\n8,other\n", "new.csv")).err
 
     rows = {"id": ["=a", "=a", "b", "b"], "t": [2, 6] * 2, "kind": ["$plain"] * 4, "y": [2, 6, 6, 18]}
     several = Regressor.from_run("gone").fit(rows)

@@ -4,7 +4,7 @@ import sys
 from contextlib import redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from typer import Argument, BadParameter, Exit, Option
 
@@ -29,10 +29,14 @@ Threshold = Annotated[
 
 def suggest(
     inputs: Inputs,
-    count: Annotated[int, Option(min=1, help="How many to name.")] = 30,
+    count: Annotated[int | None, Option(min=1, help="How many to name: 30 photos or texts, or 1 row.")] = None,
     start: Annotated[
         Path | None, Option("--from", exists=True, help="A model whose examples to take account of, or a run.")
     ] = None,
+    maximise: Annotated[bool, Option("--maximise", help="Name the rows that promise the highest target.")] = False,
+    minimise: Annotated[bool, Option("--minimise", help="Name the rows that promise the lowest target.")] = False,
+    decimal: o.Decimal = None,
+    dates: o.Dates = None,
     backbone: Backbone = None,
     text: Text = None,
     path: Paths = None,
@@ -44,19 +48,31 @@ def suggest(
     as_csv: Annotated[bool, Option("--csv", help="Print CSV, with an empty column for the labels.")] = False,
     as_json: o.Json = False,
 ) -> None:
-    """Name the photos or texts that are most worth labelling."""
-    style = o.record_style(as_json, as_csv)
+    """Name the photos or texts that are most worth labelling, or the experiments to run next."""
+    style, goal = o.record_style(as_json, as_csv), o.goal(maximise, minimise)
     with working():
-        from mcl_tasks.opening import as_classifier, item_column, starting_model
+        from mcl_tasks import Regressor
+        from mcl_tasks.opening import as_classifier, item_column, refuse, starting_model
 
-        model = as_classifier(starting_model(start, backbone, text, device, method, **o.own_pooling(pooling)), start)
-        records = model.suggestions(inputs, count, column=item_column(text, path), sheet=sheet)
-        if html:
-            model.write_contact_sheet(html, suggestions=records)
-    if style == "text":
-        emit(None, [each.get("path") or _row(each) for each in records], False)
+        model = starting_model(start, backbone, text, device, method, **o.own_pooling(pooling))
+        if of_rows := isinstance(model, Regressor):
+            refuse("a regressor", text=text, path=path, html=html)
+            if len(inputs) > 1:
+                raise BadParameter("the candidates are one table. Join these into one.")
+            regressor = cast(Regressor, model)  # Classifier's bases are untyped.
+            records = regressor.suggestions(inputs[0], count or 1, goal, sheet=sheet, decimal=decimal, dates=dates)
+        else:
+            classifier = as_classifier(model, start)
+            refuse("a classifier", maximise=maximise or None, minimise=minimise or None, decimal=decimal, dates=dates)
+            records = classifier.suggestions(inputs, count or 30, column=item_column(text, path), sheet=sheet)
+            if html:
+                classifier.write_contact_sheet(html, suggestions=records)
+    if of_rows or as_json:
+        emit_records(records, style)
+    elif as_csv:
+        emit_records((each | {"label": ""} for each in records), style)
     else:
-        emit_records(records if as_json else (each | {"label": ""} for each in records), style)
+        emit(None, [each.get("path") or _row(each) for each in records], False)
 
 
 def _row(record: Record) -> str:

@@ -47,7 +47,7 @@ Dates = Annotated[
     Literal["dmy", "mdy", "ymd"] | None, Option(help="The order of day, month and year, where dates leave it open.")
 ]
 Sheet = Annotated[str | None, Option(help="The sheet of a workbook to read.")]
-TableFile = Annotated[Path | None, Option("--table", help="A CSV or .xlsx file of many short series.")]
+TableFile = Annotated[Path | None, Option("--table", help="A CSV or .xlsx file of many related tasks.")]
 
 
 def parse_value(text: str) -> Any:
@@ -92,6 +92,12 @@ def check_one_form(as_json: bool, other: object, flag: str) -> None:
 def record_style(as_json: bool, as_csv: bool) -> str:
     check_one_form(as_json, as_csv, "--csv")
     return "json" if as_json else "csv" if as_csv else "text"
+
+
+def goal(maximise: bool, minimise: bool) -> Literal["max", "min"] | None:
+    if maximise and minimise:
+        raise BadParameter("there is one goal. Give --maximise or --minimise, but not both.")
+    return "max" if maximise else "min" if minimise else None
 
 
 def own_pooling(assignments: list[str] | None) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from mcl_cli.output import escaped
 Record = dict[str, Any]
 """A photo's "path", or a row's "line", "inputs" and "others"; then the figures, and perhaps an "error"."""
 
-FIGURES = ("path", "label", "best", "probability", "familiarity", "prediction", "low", "high")
+FIGURES = ("path", "label", "best", "probability", "familiarity", "prediction", "low", "high", "spread")
 WIDEST = 40
 
 

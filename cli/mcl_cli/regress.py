@@ -11,10 +11,14 @@ from mcl_cli.training import start
 def regress(
     shots: o.Shots = None,
     table: o.TableFile = None,
-    task: Annotated[str | None, Option(help="The column that says which series a row belongs to.")] = None,
+    task: Annotated[
+        list[str] | None, Option(help="The column that names each row's series. Repeat it to nest.")
+    ] = None,
     x: Annotated[list[str] | None, Option(help="An input column. It can repeat.")] = None,
     y: Annotated[str | None, Option(help="The column to predict.")] = None,
     categorical: Annotated[list[str] | None, Option(help="An input whose numbers are categories.")] = None,
+    maximise: Annotated[bool, Option("--maximise", help="Test suggestions that aim for the highest target.")] = False,
+    minimise: Annotated[bool, Option("--minimise", help="Test suggestions that aim for the lowest target.")] = False,
     decimal: o.Decimal = None,
     dates: o.Dates = None,
     sheet: o.Sheet = None,
@@ -31,5 +35,5 @@ def regress(
     """Train, test and plot on sinusoids, or on a table."""
     settings = o.gather(config, assignments, method=method, preset=preset, steps=steps, seed=seed)
     settings |= o.given(shots=shots, table=table, task=task, x=x, y=y, categorical=categorical)
-    settings |= o.given(decimal=decimal, dates=dates, sheet=sheet)
+    settings |= o.given(decimal=decimal, dates=dates, sheet=sheet, goal=o.goal(maximise, minimise))
     start("regress", settings, out, device, as_json)

@@ -51,9 +51,9 @@ def analyse(
     with working():
         from mcl import UserError
         from mcl.storage.runs import Run
+        from mcl.training.results import written
         from mcl_tasks import Images, load, plotting
         from mcl_tasks.classification.analyses import ANALYSES
-        from mcl_tasks.experiments.prose import written
 
         run = Run(folder)
         changes = o.gather(None, assignments, data_dir=data_dir)

@@ -16,6 +16,9 @@ FORMAT = 3
 UNNOTED = "?"
 """As a design's "class": the one that goes by the design's name, or any subclass of it that the user gives."""
 
+_PROCESS_SETTINGS = {"norm", "dropout", "shared_mask", "seed", "components"}
+"""A subclass has another name, but the same settings."""
+
 Json = dict[str, Any]
 Weights = dict[str, Tensor]
 
@@ -35,8 +38,9 @@ def config(stored: Json) -> Json:
     if version < 2:
         tasks, learner = _unnoted(_with_ranges(tasks)), _unnoted(learner)
     if version < 3:
-        tasks, learner = _before_fading(tasks, _on_one_layer(learner))
+        tasks, learner = _before_fading(tasks, _kinds_alone(_on_one_layer(learner)))
         if "series" in tasks:
+            tasks = tasks | {"seasons": False, "fill_gaps": False, "goal": "none"}
             stored = stored | {"private_plots": ["fits"]}  # Its titles are the series' names.
             if str(tasks.get("table")).lower().endswith((".csv", ".tsv", ".txt")):
                 tasks = tasks | {"sheet": None}  # A text file has none, and one that was named was passed over.
@@ -60,6 +64,8 @@ def model(notes: Json, version: int) -> Json:
         design["learner"] = {"method": design.pop("head")}
     else:
         design["learner"] = _on_one_layer(_unnoted(design["learner"]))
+    if "table" in design:
+        design["learner"] = _kinds_alone(design["learner"])
     if "tasks" in design:
         design["tasks"], design["learner"] = _before_fading(design["tasks"], design["learner"])
     return notes | {"design": design}
@@ -83,6 +89,12 @@ def _unnoted(design: Json) -> Json:
 def _on_one_layer(learner: Json) -> Json:
     """Before format 3, a run of `amcl-ridge` saw only its backbone's own output."""
     return learner | {"all_layers": False} if _is_ridge(learner) else learner
+
+
+def _kinds_alone(learner: Json) -> Json:
+    """Before format 3, `amcl-process` had one source of components, and took its inputs as they came."""
+    is_process = learner["method"] == "amcl-process" or learner.keys() - {"class", "method"} == _PROCESS_SETTINGS
+    return learner | {"mixture": False, "guarded": False} if is_process else learner
 
 
 def _before_fading(tasks: Json, learner: Json) -> tuple[Json, Json]:

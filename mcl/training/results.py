@@ -12,6 +12,15 @@ from mcl.storage.runs import Run
 from mcl.tasks import Tasks
 
 Results = dict[str, Any]
+SHARES = ("accuracy", "success", "coverage")
+
+
+def written(value: dict[str, Any], metric: str, sign: str = "") -> str:
+    """A mean and its interval as people write them. Shares become percentages."""
+    mean, interval = (math.nan if value[key] is None else value[key] for key in ("mean", "ci95"))
+    if metric in SHARES:
+        return f"{100 * mean:{sign}.2f} ± {100 * interval:.2f}%"
+    return f"{mean:{sign}.{4 if abs(mean) >= 100 else 3}g} ± {float(f'{interval:.2g}'):g}"
 
 
 def figure(score: Score) -> dict[str, float | None]:

@@ -1,12 +1,14 @@
 """The hierarchical Gaussian process, with components made from its own shared curve."""
 
 from types import SimpleNamespace
-from typing import Self, cast
+from typing import cast
 
 import torch
 from torch import Tensor
 
-from mcl.learners.processes.mixed import MixedModel, Prior, main_input, nystrom, spread_out
+from mcl.learners.processes.fitted import Prior, nystrom, spread_out
+from mcl.learners.processes.mixed import MixedModel, main_input
+from mcl.learners.processes.warps import LOG_WIDTH, Warp, quantiles_of
 from mcl.processes import Departure, Process, rough, smooth
 from mcl.protocol import Examples
 
@@ -15,37 +17,6 @@ STEP = 0.15
 """Half the distance over which a curve's slope is taken."""
 SIZES = 8
 """The parts of a series that have a size of their own: five components, two departures and the noise."""
-
-
-class Warp:
-    """A rising map of all numbers, from a line at a large `log_width` to a logarithm at a small one.
-
-    It keeps the mean and the spread of the `quantiles`, the first of which is the least value seen.
-    """
-
-    def __init__(self, quantiles: Tensor, log_width: Tensor) -> None:
-        # Without a least width, values that tie at the bottom would be infinitely likely.
-        self.least, self.width = quantiles[0], log_width.exp() + 0.15
-        marks = torch.cat([quantiles, quantiles.new_tensor([-1.0, 1.0])])
-        bent = self._inner(marks).asinh()
-        self.scale = marks.std() / bent.std()
-        self.shift = marks.mean() - self.scale * bent.mean()
-
-    def _inner(self, values: Tensor) -> Tensor:
-        return (values - self.least) / self.width + 1
-
-    def __call__(self, values: Tensor) -> Tensor:
-        return self._inner(values).asinh() * self.scale + self.shift
-
-    def log_slope(self, values: Tensor) -> Tensor:
-        return (self.scale / self.width).log() - self._inner(values).square().log1p() / 2
-
-    def moments(self, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
-        """The mean and the variance of a value whose warp is normal with these."""
-        mean, variance = ((mean - self.shift) / self.scale).clamp(-20, 20), (variance / self.scale**2).clamp(max=2)
-        sinh = mean.sinh()
-        spread = variance.expm1() * variance.exp() * sinh.square() + (2 * variance).expm1() / 2
-        return (sinh * (variance / 2).exp() - 1) * self.width + self.least, spread * self.width**2
 
 
 class Hierarchy(MixedModel):
@@ -67,7 +38,7 @@ class Hierarchy(MixedModel):
 
     def __init__(self, inputs: int) -> None:
         priors = {
-            "widths": Prior(0.75, 1.25, 2),
+            "widths": LOG_WIDTH._replace(size=2),
             # The shared curve: smooth and rough in time, and then how the other inputs change it.
             "curve": Prior(0, 1),
             "curve_length": Prior(0, 1),
@@ -88,10 +59,11 @@ class Hierarchy(MixedModel):
         self.register_buffer("knots", torch.zeros(1, inputs).double())
         self.register_buffer("quantiles", torch.zeros(2, 1).double())
         self.register_buffer("count", torch.tensor(0))
+        self._curves: Tensor | None = None
 
     def warp(self, which: int, hyper: SimpleNamespace) -> Warp:
         """That of the time (0) or of the target (1)."""
-        return Warp(self.quantiles[which], torch.where(self.count > 0, hyper.widths[which], 6.0))
+        return Warp(self.quantiles[which], hyper.widths[which])
 
     def places(self, x: Tensor, hyper: SimpleNamespace) -> Tensor:
         """The inputs, with the time warped. The other methods take these."""
@@ -144,22 +116,19 @@ class Hierarchy(MixedModel):
             ),
         )
 
-    def fit(self, series: Examples) -> Self:
+    def fit(self, series: Examples) -> Tensor:
         x, y, mask = series.x.double(), series.y[..., 0].double(), series.mask
         self.along = torch.eye(x.shape[-1]).to(x)[main_input(series)].clone()
-        levels = torch.linspace(0, 1, 33).to(x)
-        self.quantiles = torch.stack([values[mask].quantile(levels) for values in (x @ self.along, y)])
+        self.quantiles = torch.stack([quantiles_of(values[mask]) for values in (x @ self.along, y)])
         self.knots, self.count = spread_out(x[mask], MOST_KNOTS), self.count.new_tensor(len(x))
-        curves = None
-
-        def evidence(hyper: SimpleNamespace) -> Tensor:
-            places, warp = self.places(x, hyper), self.warp(1, hyper)
-            warped = self.evidence(self.features(places, hyper), self.around(places, hyper, curves), warp(y), mask)
-            return warped + warp.log_slope(y[mask]).sum()
 
         # While the hyperparameters move, the components come from a first estimate of the curve.
-        hyper = self.hyper
-        evidence(hyper)
-        curves = self.features(self.nearby(self.places(x, hyper)), hyper) @ self.weights
-        self.maximise(evidence)
-        return self
+        self._keep(series)
+        self._curves = self.features(self.nearby(self.places(x, self.hyper)), self.hyper) @ self.weights
+        evidences = super().fit(series)
+        self._curves = None
+        return evidences
+
+    def _parts(self, series: Examples, hyper: SimpleNamespace) -> tuple[Tensor, Process, Tensor, Tensor]:
+        places, y, warp = self.places(series.x.double(), hyper), series.y[..., 0].double(), self.warp(1, hyper)
+        return self.features(places, hyper), self.around(places, hyper, self._curves), warp(y), warp.log_slope(y)

@@ -1,59 +1,49 @@
 """Mixed models: a curve that all series share, and for each series a Gaussian process around it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from types import SimpleNamespace
-from typing import Any, NamedTuple, Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from mcl.posterior import ByComponents, cholesky, whiten
-from mcl.processes import JITTER, Informed, Process
+from mcl.learners.processes.fitted import FLAT, Fitted, Opinion, Prior, nystrom, once_each, spread_out
+from mcl.posterior import ByComponents, groups_left_out
+from mcl.processes import Departure, Informed, Process, smooth
 from mcl.protocol import Examples, Predictor
 
+FEWEST_TIMES = 3
 
-class Prior(NamedTuple):
-    """A normal prior on a hyperparameter. Those that must be positive are logarithms."""
 
-    mean: float
-    spread: float
-    size: int = 1
+def _distinct_values(series: Examples) -> Tensor:
+    """How many values each input takes within a series, on average: [inputs]."""
+    ordered = torch.where(series.mask[..., None], series.x, series.x[:, :1]).sort(1).values
+    return 1 + (ordered.diff(dim=1) > 0).sum(1).double().mean(0)
 
 
 def main_input(series: Examples) -> int:
     """The input along which series run, such as time: the one that takes the most values within a series."""
-    ordered = torch.where(series.mask[..., None], series.x, series.x[:, :1]).sort(1).values
-    return int((ordered.diff(dim=1) > 0).sum((0, 1)).argmax())
+    return int(_distinct_values(series).argmax())
 
 
-def spread_out(points: Tensor, most: int) -> Tensor:
-    """Up to `most` different points of [points, inputs], each as far as can be from those before it."""
-    chosen, gaps = [points[0]], (points - points[0]).norm(dim=1)
-    while len(chosen) < most and gaps.max() > 1e-3:
-        chosen.append(points[gaps.argmax()])
-        gaps = gaps.minimum((points - chosen[-1]).norm(dim=1))
-    return torch.stack(chosen)
+def has_time(series: Examples) -> bool:
+    """Whether series run along any input. Categories and switches take too few values for that."""
+    return bool(_distinct_values(series).max() > FEWEST_TIMES - 1)
 
 
-class MixedModel(nn.Module, ABC):
+class MixedModel(Fitted, ABC):
     """The shared curve is `features` times standard normal weights, which are integrated out.
 
     `fit` finds the hyperparameters that make the series likeliest, at a cost that is linear in their number.
     """
 
-    MOST_ITERATIONS = 50
-    standard: Tensor
-    """The hyperparameters, as distances from their priors' means."""
     weights: Tensor
     doubt: Tensor
     """The weights' posterior is `weights + doubt @ standard normal`."""
 
     def __init__(self, priors: Mapping[str, Prior]) -> None:
-        super().__init__()
-        self.priors = dict(priors)
-        self.register_buffer("standard", torch.zeros(sum(prior.size for prior in priors.values())).double())
+        super().__init__(priors)
         self.register_buffer("weights", torch.zeros(1).double())
         self.register_buffer("doubt", torch.zeros(1, 1).double())
 
@@ -65,71 +55,86 @@ class MixedModel(nn.Module, ABC):
     def around(self, x: Tensor, hyper: SimpleNamespace) -> Process:
         """How one series departs from the shared curve."""
 
-    def _prior(self) -> Tensor:
-        """Each hyperparameter's mean and spread: [2, hyperparameters]."""
-        return self.standard.new_tensor([prior[:2] for prior in self.priors.values() for _ in range(prior.size)]).T
+    def fit(self, series: Examples) -> Tensor:
+        """Returns each series' evidence under the curve that the others give: [series]."""
+        self.maximise(lambda hyper: self._solved(series, hyper)[1])
+        return self._keep(series)
 
-    @property
-    def hyper(self) -> SimpleNamespace:
-        """The hyperparameters by name. They are bounded, so that no step of a line search overflows."""
-        values = self._prior()[0] + 10 * (self.standard / 10).tanh()
-        sizes = [prior.size for prior in self.priors.values()]
-        return SimpleNamespace(**dict(zip(self.priors, values.split(sizes), strict=True)))
-
-    def fit(self, series: Examples) -> Self:
+    def _parts(self, series: Examples, hyper: SimpleNamespace) -> tuple[Tensor, Process, Tensor, Tensor]:
+        """The features, the process around the curve, the values as they are modelled, and the log of their slope."""
         x, y = series.x.double(), series.y[..., 0].double()
-        self.maximise(lambda hyper: self.evidence(self.features(x, hyper), self.around(x, hyper), y, series.mask))
-        return self
+        return self.features(x, hyper), self.around(x, hyper), y, torch.zeros_like(y)
 
-    def evidence(self, features: Tensor, around: Process, y: Tensor, mask: Tensor) -> Tensor:
-        """The log-likelihood of all the series together, up to a constant. It leaves the curve's posterior behind."""
-        # Each series' own process is whitened away, which leaves one regression on the curve's features.
-        each = around.system(torch.cat([features, y[..., None]], -1), mask)
-        rows = each.surprises.flatten(0, 1)
-        curve = ByComponents(rows[:, :-1], rows[:, -1:])
-        self.weights, self.doubt = curve.scores[:, 0].detach(), curve.doubt.detach().contiguous()
-        return curve.evidence - each.factor.diagonal(0, -2, -1).log().sum()
+    def _whitened(self, series: Examples, hyper: SimpleNamespace) -> tuple[Tensor, Tensor, Tensor]:
+        """With each series' own process whitened away, one regression on the curve's features is left.
 
-    def maximise(self, evidence: Callable[[SimpleNamespace], Tensor]) -> None:
-        """Find the hyperparameters' posterior mode by L-BFGS."""
-        spread, standard = self._prior()[1], self.standard.requires_grad_()
-        optimizer = torch.optim.LBFGS(
-            [standard], max_iter=self.MOST_ITERATIONS, tolerance_change=2e-3, line_search_fn="strong_wolfe"
-        )
+        Returns its rows and its errors, and what the whitening adds to each series' evidence.
+        """
+        features, around, y, log_slopes = self._parts(series, hyper)
+        each = around.system(torch.cat([features, y[..., None]], -1), series.mask)
+        added = (log_slopes * series.mask - each.factor.diagonal(0, -2, -1).log()).sum(1)
+        return each.surprises[..., :-1], each.surprises[..., -1:], added
 
-        def loss() -> Tensor:
-            value = (standard / spread).square().sum() / 2 - evidence(self.hyper)
-            (standard.grad,) = torch.autograd.grad(value, standard)
-            return value.detach()
+    def _solved(self, series: Examples, hyper: SimpleNamespace) -> tuple[ByComponents, Tensor]:
+        """The curve's posterior, and the log-likelihood of all the series together, up to a constant."""
+        rows, errors, added = self._whitened(series, hyper)
+        curve = ByComponents(rows.flatten(0, 1), errors.flatten(0, 1))
+        return curve, curve.evidence + added.sum()
 
-        optimizer.step(loss)
-        self.standard = standard.detach()
-        evidence(self.hyper)  # The last point that the search tried need not be the one that it kept.
+    def _keep(self, series: Examples) -> Tensor:
+        """Keep the curve's posterior at the present hyperparameters. Returns what `fit` does."""
+        rows, errors, added = self._whitened(series, self.hyper)
+        curve = ByComponents(rows.flatten(0, 1), errors.flatten(0, 1))
+        self.weights, self.doubt = curve.scores[:, 0], curve.doubt.contiguous()
+        return groups_left_out(curve, rows, errors)[1] + added
+
+    def opinion(self, support: Examples) -> Opinion:
+        hyper, posterior = self.hyper, torch.cat([self.weights[:, None], self.doubt], 1)
+
+        def process(x: Tensor) -> Process:
+            curve, around = (
+                once_each(lambda rows: self.features(rows.double(), hyper) @ posterior, x),
+                self.around(x.double(), hyper),
+            )
+            return replace(around, mean=curve[..., 0], bases=(*around.bases, curve[..., 1:]))
+
+        informed = Informed(process(support.x), support.y[..., 0], support.mask)
+        return Opinion(informed.evidence, lambda x: informed.at(process(x)))
 
     def forward(self, support: Examples) -> Predictor:
         """The mean and the log of the spread of a new series' other rows."""
-        hyper = self.hyper
-
-        def process(x: Tensor) -> Process:
-            features, around = self.features(x.double(), hyper), self.around(x.double(), hyper)
-            return replace(around, mean=features @ self.weights, bases=(*around.bases, features @ self.doubt))
-
-        informed = Informed(process(support.x), support.y[..., 0], support.mask)
-
-        def predictor(x: Tensor) -> Tensor:
-            mean, variance = informed.at(process(x))
-            return torch.stack([mean, variance.log() / 2], -1).to(x.dtype)
-
-        return predictor
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
-        # The data decided how many features there are, so the buffers take the stored sizes.
-        for name, buffer in self.named_buffers(recurse=False):
-            setattr(self, name, buffer.new_empty(state_dict.get(prefix + name, buffer).shape))
-        super()._load_from_state_dict(state_dict, prefix, *rest)
+        return as_predictor(self.opinion(support))
 
 
-def nystrom(kernel: Callable[[Tensor, Tensor], Tensor], x: Tensor, knots: Tensor) -> Tensor:
-    """Features whose products are the kernel: exactly at the knots, and nearly so between them."""
-    features = whiten(cholesky(kernel(knots, knots), JITTER), kernel(knots, x.flatten(0, -2)))
-    return features.T.reshape(*x.shape[:-1], -1)
+def as_predictor(opinion: Opinion) -> Predictor:
+    def predictor(x: Tensor) -> Tensor:
+        mean, variance = opinion.at(x)
+        return torch.stack([mean, variance.log() / 2], -1).to(x.dtype)
+
+    return predictor
+
+
+class PlainProcess(MixedModel):
+    """The hierarchical process as analysts fit it: a shared RBF curve, and for each series an intercept, a slope, an
+    RBF departure and noise."""
+
+    MOST_KNOTS = 100
+    knots: Tensor
+
+    def __init__(self) -> None:
+        starts = {"curve": 0, "curve_length": 0, "length": 0, "intercept": -1, "slope": -1, "bend": -1, "noise": -1}
+        super().__init__({name: Prior(start, FLAT) for name, start in starts.items()})
+        self.register_buffer("knots", torch.zeros(1, 1).double())
+
+    def fit(self, series: Examples) -> Tensor:
+        self.knots = spread_out(series.x[series.mask].double(), self.MOST_KNOTS)
+        return super().fit(series)
+
+    def features(self, x: Tensor, hyper: SimpleNamespace) -> Tensor:
+        return nystrom(lambda a, b: (2 * hyper.curve).exp() * smooth(a, b, hyper.curve_length.exp()), x, self.knots)
+
+    def around(self, x: Tensor, hyper: SimpleNamespace) -> Process:
+        ones = torch.ones_like(x[..., 0])
+        line = torch.cat([ones[..., None] * hyper.intercept.exp(), x * hyper.slope.exp()], -1)
+        departure = Departure(ones * hyper.bend.exp(), x, hyper.length.exp())
+        return Process(0 * ones, ones * hyper.noise.exp(), (line,), (departure,))

@@ -1,7 +1,8 @@
 """Meta-components that are Gaussian processes, scored by Bayes' rule. This goes beyond the paper."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from math import ceil, log1p
+from math import ceil
 
 import torch
 import torch.nn.functional as F
@@ -10,19 +11,32 @@ from torch import Tensor, nn
 from mcl.components import MetaComponents
 from mcl.errors import UserError
 from mcl.learners.base import Learner
+from mcl.learners.processes.bounds import Bounds
+from mcl.learners.processes.fitted import Opinion
 from mcl.learners.processes.hierarchy import SIZES, Hierarchy
+from mcl.learners.processes.mixed import PlainProcess, as_predictor, has_time
+from mcl.learners.processes.precedents import Precedents
+from mcl.learners.processes.warps import Unskewing
 from mcl.processes import Informed, Process, combine
 from mcl.protocol import Examples, Predictor
 from mcl.settings import Width
 
+LEAST_SHARE = 1e-3
+TELLING_ROWS = 8
+"""A series counts for at most this many rows when the sources' shares are found, since a support has few."""
+
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class AMCLProcess(Learner):
-    """Each meta-component is a kind of series: a learned change to the curve and the sizes of one `Hierarchy`.
+    """The components are Gaussian processes. Each one's score is the probability that the support is of its kind, and
+    the prediction is the scored sum of their posteriors (as in eq. 4). They come from three sources:
 
-    A component's score is the probability that the support is of its kind, and the prediction is the scored sum
-    of the components' posteriors (as in eq. 4). All start close to the hierarchy, which `start` fits, so few series
-    lose nothing, and many move the components apart into shapes that no one Gaussian process holds.
+    - where series run along a time, kinds of series, each a learned change to the curve and sizes of one `Hierarchy`;
+    - the past tasks' own curves (`Precedents`);
+    - the `PlainProcess`.
+
+    `start` fits all three, and gives each the share of past tasks that it explains best. Training then moves the kinds
+    apart, into shapes that no one Gaussian process holds.
     """
 
     method = "amcl-process"
@@ -30,7 +44,11 @@ class AMCLProcess(Learner):
     MOST_IN_A_STEP = 40
 
     components: Width = 32
-    """At most this many are used, and two for every twelve series that `start` is given."""
+    """At most this many kinds are used, and two for every twelve series that `start` is given."""
+    mixture: bool = True
+    """Without it, the kinds are the only source."""
+    guarded: bool = True
+    """Unskew the inputs, and bound predictions outside their range."""
 
     def build(self) -> None:
         spec = self.spec
@@ -46,10 +64,41 @@ class AMCLProcess(Learner):
         # Each component's prior odds, length and overall size, as logarithms. Opposite pairs keep them centred.
         drawn = torch.randn(3, self.components) * torch.tensor([[0.0], [0.2], [0.2]])
         self.traits = nn.Parameter(torch.stack([drawn, -drawn], -1).flatten(1)[:, : self.components].contiguous())
+        if self.mixture:
+            self.precedents, self.plain = Precedents(spec.groups or (1,) * (spec.context - 1)), PlainProcess()
+            self.shares: Tensor
+            self.register_buffer("shares", torch.tensor([1.0, 0.0, 0.0]).double())
+        if self.guarded:
+            self.unskewing, self.bounds = Unskewing(spec.context - 1), Bounds(spec.context)
 
-    def start(self, series: Examples) -> None:
-        """Fit the hierarchy to whole training series, before the first step."""
-        self.hierarchy.fit(series)
+    @torch.no_grad()
+    def start(self, series: Examples, past: Examples | None = None) -> None:
+        """Fit the sources to whole training series, before the first step.
+
+        `past` are the first few of the same series, which may have more of their rows. Their curves are kept.
+        """
+        past = past or series
+        if self.guarded:
+            self.unskewing.fit(series.x[series.mask])
+            self.bounds.fit(torch.cat([each.context[each.mask] for each in (series, past)]))
+        even = self._unskewed(series)
+        if not self.mixture:
+            self.hierarchy.fit(even)
+            return
+        count = len(past.mask)
+        evidences = [
+            self.hierarchy.fit(even) if has_time(series) else series.y.new_full((count,), -torch.inf),
+            self.precedents.fit(self._unskewed(past), even.map(lambda values: values[:count])),
+            self.plain.fit(series),
+        ]
+        weights = (TELLING_ROWS / series.mask[:count].sum(1)).clamp(max=1)
+        self.shares = _shares(torch.stack([each[:count] for each in evidences], 1) * weights[:, None])
+
+    def _unskewed(self, examples: Examples) -> Examples:
+        return replace(examples, x=self._even(examples.x))
+
+    def _even(self, x: Tensor) -> Tensor:
+        return self.unskewing.forward(x) if self.guarded else x
 
     def _in_use(self, count: int) -> tuple[Tensor, Tensor]:
         """The components and their traits.
@@ -65,11 +114,38 @@ class AMCLProcess(Learner):
         return torch.cat([curves, 0.15 * sizes + 4 * sizes.mean(0)], 1)[chosen], traits[:, chosen]
 
     def forward(self, support: Examples) -> Predictor:
+        """In training it is the kinds' alone, since the other sources have nothing more to learn."""
+        sources: list[Callable[[Examples], Opinion]] = [self._on_even(self._kinds)]
+        shares = support.y.new_ones(1)
+        if self.mixture and not self.training:
+            sources += [self._on_even(self.precedents.opinion), self._plain]
+            sources = [source for source, share in zip(sources, self.shares, strict=True) if share]
+            shares = self.shares[self.shares > 0]
+        opinions = [source(support) for source in sources]
+        scores = (shares.log() + torch.stack([each.evidence for each in opinions], 1)).log_softmax(1)
+
+        def at(x: Tensor) -> tuple[Tensor, Tensor]:
+            means, variances = zip(*(each.at(x) for each in opinions), strict=True)
+            return combine(scores.exp(), torch.stack(means, 1), torch.stack(variances, 1))
+
+        opinion = Opinion(scores.logsumexp(1), at)
+        predictor = as_predictor(self.bounds(opinion, support) if self.guarded and not self.training else opinion)
+        return lambda x: predictor(x)[..., : self.spec.outputs]
+
+    def _on_even(self, source: Callable[[Examples], Opinion]) -> Callable[[Examples], Opinion]:
+        def opinion(support: Examples) -> Opinion:
+            evidence, at = source(self._unskewed(support))
+            return Opinion(evidence, lambda x: at(self._even(x)))
+
+        return opinion
+
+    def _plain(self, support: Examples) -> Opinion:
+        return _cautious(self.plain.opinion(support), len(self.precedents.sizes))
+
+    def _kinds(self, support: Examples) -> Opinion:
         hierarchy, hyper, scope = self.hierarchy, self.hierarchy.hyper, self.scope()
         series = int(hierarchy.count)
         bank, (log_odds, log_length, log_size) = self._in_use(2 * ceil(series / 12) or self.components)
-        # Hyperparameters from few series fit those too well, so the spread widens, much as Student's t does.
-        caution = log1p(1.6 / series) if series else 0.0
         warp = hierarchy.warp(1, hyper)
 
         def processes(x: Tensor) -> Process:
@@ -84,12 +160,32 @@ class AMCLProcess(Learner):
             each = hierarchy.around(places[:, None], hyper, curves, log_sizes, log_length.exp()[:, None, None])
             return replace(each, bases=(*each.bases, shared[0] @ hierarchy.doubt))
 
-        informed = Informed(processes(support.x), warp(support.y.double().mT), support.mask[:, None])
-        scores = informed.scores(log_odds)
+        y = support.y.double().mT
+        informed = Informed(processes(support.x), warp(y), support.mask[:, None])
+        joint = log_odds.log_softmax(0) + informed.evidence
+        evidence = joint.logsumexp(1) + (warp.log_slope(y[:, 0]) * support.mask).sum(1)
+        scores = joint.softmax(1)
+        return _cautious(
+            Opinion(evidence, lambda x: combine(scores, *warp.moments(*informed.at(processes(x))))), series
+        )
 
-        def predictor(x: Tensor) -> Tensor:
-            mean, variance = combine(scores, *warp.moments(*informed.at(processes(x))))
-            outputs = torch.stack([mean, variance.log() / 2 + caution], -1)
-            return outputs[..., : self.spec.outputs].to(x.dtype)
 
-        return predictor
+def _cautious(opinion: Opinion, series: int) -> Opinion:
+    """Hyperparameters from few series fit those too well, so the spread widens, much as Student's t does."""
+
+    def at(x: Tensor) -> tuple[Tensor, Tensor]:
+        mean, variance = opinion.at(x)
+        return mean, variance * (1 + 1.6 / series if series else 1) ** 2
+
+    return Opinion(opinion.evidence, at)
+
+
+def _shares(evidences: Tensor) -> Tensor:
+    """The share of the past tasks that each source explains, by EM: [tasks, sources] -> [sources]."""
+    evidences = evidences.nan_to_num(-1e30, neginf=-1e30)
+    counts = torch.zeros_like(evidences[0])
+    for _ in range(50):
+        # Half a task for each keeps a source in the running that only a few tasks speak for.
+        counts = ((counts + 0.5).log() + evidences).softmax(1).sum(0)
+    shares = counts / counts.sum()
+    return shares * (shares > LEAST_SHARE)

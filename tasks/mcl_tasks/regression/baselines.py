@@ -9,33 +9,15 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mcl import Examples
-from mcl.learners.processes.mixed import MixedModel, Prior, main_input, nystrom, spread_out
+from mcl.learners.processes.fitted import FLAT, Prior, once_each
+from mcl.learners.processes.mixed import MixedModel, main_input
 from mcl.posterior import whole
-from mcl.processes import Departure, Process, smooth
+from mcl.processes import Process
 from mcl.protocol import Predictor
 
 MOST_ROWS, CENTRES = 20_000, 100
-# So wide a prior leaves the choice to the likelihood.
-FLAT = 30.0
-
-
-class HierarchicalProcess(MixedModel):
-    """A shared RBF curve, and for each series an intercept, a slope, an RBF departure and noise."""
-
-    def __init__(self, series: Examples) -> None:
-        starts = {"curve": 0, "curve_length": 0, "length": 0, "intercept": -1, "slope": -1, "bend": -1, "noise": -1}
-        super().__init__({name: Prior(start, FLAT) for name, start in starts.items()})
-        self.knots = spread_out(series.x[series.mask].double(), CENTRES)
-        self.fit(series)
-
-    def features(self, x: Tensor, hyper: SimpleNamespace) -> Tensor:
-        return nystrom(lambda a, b: (2 * hyper.curve).exp() * smooth(a, b, hyper.curve_length.exp()), x, self.knots)
-
-    def around(self, x: Tensor, hyper: SimpleNamespace) -> Process:
-        ones = torch.ones_like(x[..., 0])
-        line = torch.cat([ones[..., None] * hyper.intercept.exp(), x * hyper.slope.exp()], -1)
-        departure = Departure(ones * hyper.bend.exp(), x, hyper.length.exp())
-        return Process(0 * ones, ones * hyper.noise.exp(), (line,), (departure,))
+Rival = Callable[[Examples], Predictor]
+"""It maps a support to a predictor, as a learner does."""
 
 
 class LinearMixed(MixedModel):
@@ -86,7 +68,18 @@ def fit_pooled(training: Tensor, validation: Tensor) -> Predictor:
     return min(candidates, key=lambda model: float((model(validation[:, :-1]) - validation[:, -1:]).square().mean()))
 
 
-def fit_rivals(series: Examples, training: Tensor, validation: Tensor) -> dict[str, Callable[[Examples], Predictor]]:
-    """Each maps a support to a predictor, as a learner does."""
-    pooled = fit_pooled(training, validation)
-    return {"process": HierarchicalProcess(series), "mixed": LinearMixed(series), "pooled": lambda support: pooled}
+def fit_trees(training: Tensor) -> Rival:
+    """scikit-learn's boosted trees on all the series' rows, plus the mean of what they miss in the known ones."""
+    from sklearn.ensemble import HistGradientBoostingRegressor
+
+    rows = training[:: 1 + len(training) // MOST_ROWS].numpy()
+    trees = HistGradientBoostingRegressor(random_state=0).fit(rows[:, :-1], rows[:, -1])
+
+    def pooled(x: Tensor) -> Tensor:
+        return once_each(lambda rows: torch.from_numpy(trees.predict(rows.numpy())[:, None]).to(x), x)
+
+    def rival(support: Examples) -> Predictor:
+        offset = support.mean((support.y - pooled(support.x))[..., 0])
+        return lambda x: pooled(x) + offset[:, None, None]
+
+    return rival

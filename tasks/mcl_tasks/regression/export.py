@@ -12,7 +12,7 @@ from mcl import Learner
 from mcl.posterior import identity
 from mcl_tasks.exporting import write_onnx
 from mcl_tasks.inputs.tables.columns import Column
-from mcl_tasks.regression.outputs import floor
+from mcl_tasks.regression.outputs import in_units
 from mcl_tasks.regression.series import support_of
 
 
@@ -34,6 +34,8 @@ class _ForOnnx(TorchFunctionMode):
                 self.inverses.append(func(factor, identity(factor.shape[-1], factor), **kwargs))
             self.solves += 1
             return self.inverses[self.solves - 1] @ columns
+        if func is torch.nn.functional.softplus:
+            return args[0].clamp(min=0) + (1 + (-args[0].abs()).exp()).log()
         if func is Tensor.sinh:
             return (args[0].exp() - (-args[0]).exp()) / 2
         if func is Tensor.asinh:
@@ -44,23 +46,26 @@ class _ForOnnx(TorchFunctionMode):
 class _InOwnUnits(nn.Module):
     def __init__(self, learner: Learner, known: Tensor, columns: list[Column], least: float | None) -> None:
         super().__init__()
-        self.learner, self.target, self.floor = learner, columns[-1], floor(least)
-        scales = [(column.mean, column.spread) for column in columns[:-1] for _ in range(column.width)]
-        self.means, self.spreads = torch.tensor(scales, dtype=torch.float64).T
+        self.learner, self.columns, self.least = learner, columns, least
         self.inverses: list[Tensor] = []
         with torch.no_grad():
             self.predictor = learner(support_of(known[None]))
-            self.forward(self.means[None])
+            self.forward(torch.zeros(1, sum(_widths(columns))).double())
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        parts = zip(self.columns[:-1], inputs.split(_widths(self.columns), 1), strict=True)
+        x = torch.cat([part if column.categories else column.encoded(part[:, 0]) for column, part in parts], 1)
         with _ForOnnx(self.inverses):
-            outputs = self.predictor(((inputs - self.means) / self.spreads).float()[None])[0].double()
-        mean = outputs[:, 0] * self.target.spread + self.target.mean
-        return mean.clamp(min=self.floor), outputs[:, 1].exp() * self.target.spread
+            return in_units(self.predictor(x.float()[None])[0], self.columns[-1], self.least)
+
+
+def _widths(columns: list[Column]) -> list[int]:
+    """Of the graph's inputs. It works out a date's seasons itself."""
+    return [column.width if column.categories else 1 for column in columns[:-1]]
 
 
 def export(learner: Learner, known: Tensor, columns: list[Column], least: float | None, path: Path) -> None:
     """`known` is the series' encoded rows."""
-    inputs = {"inputs": torch.zeros(2, known.shape[1] - 1, dtype=torch.float64)}
+    inputs = {"inputs": torch.zeros(2, sum(_widths(columns)), dtype=torch.float64)}
     about = {"columns": [asdict(column) for column in columns]}
     write_onnx(_InOwnUnits(learner, known, columns, least), inputs, ["prediction", "spread"], about, path)

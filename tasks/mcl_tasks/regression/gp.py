@@ -58,7 +58,7 @@ class GaussianCurves(Tasks):
             outputs=2,
             loss=mean_error,
             context=2,
-            defaults={"amcl-process": {"components": 12}},
+            defaults={"amcl-process": {"components": 12, "mixture": False, "guarded": False}},
         )
 
     @property

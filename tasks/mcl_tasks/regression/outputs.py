@@ -2,6 +2,7 @@
 
 from numbers import Real
 from statistics import NormalDist
+from typing import NamedTuple
 
 import numpy as np
 import torch.nn.functional as F
@@ -14,6 +15,8 @@ from mcl.errors import quoted
 from mcl_tasks.inputs.tables.columns import Column
 
 LEVEL = 0.9
+SOFTNESS = 0.1
+"""Of a probability's limits at 0 and 1, as a share of the spread."""
 Values = NDArray[np.float64]
 
 
@@ -37,11 +40,16 @@ def spec_for(columns: list[Column], least: float | None) -> Spec:
         outputs=2,
         loss=mean_error,
         context=inputs + 1,
+        groups=tuple(width for column in columns[:-1] for width in _groups(column)),
         components=16,
         inputs={"columns": columns, "least": least},
         # A summary of the support overfits when there are few series.
         defaults={"amcl-process": {"components": 128}, "amcl-ridge": {"summarise": False}},
     )
+
+
+def _groups(column: Column) -> list[int]:
+    return [column.width] if column.categories else [1] + [2] * len(column.seasons)
 
 
 def rounding(column: Column) -> float:
@@ -61,19 +69,42 @@ def floor(least: float | None) -> float:
     return -np.inf if least is None else least / 10
 
 
-def interval(outputs: Tensor, target: Column, least: float | None, level: float = LEVEL) -> tuple[Values, ...]:
-    """The prediction and its interval's ends, in the target's units. `least` is given if that is never negative.
+def in_units(outputs: Tensor, target: Column, least: float | None) -> tuple[Tensor, Tensor]:
+    """The prediction and the spread, in the target's units. `least` is given if the target is never negative."""
+    mean = outputs[..., 0].double() * target.spread + target.mean
+    spread = outputs[..., 1].double().exp() * target.spread
+    if not target.yes_no:
+        return mean.clamp(min=floor(least)), spread
+    # The mean of yes and no is the probability, but may pass 0 or 1. A soft limit keeps some of its doubt there.
+    softness = spread * SOFTNESS + 1e-4
+    probability = softness * (F.softplus(mean / softness) - F.softplus((mean - 1) / softness))
+    probability = probability.clamp(1e-4, 1 - 1e-4)
+    return probability, (probability * (1 - probability)).sqrt()
 
-    If it is 0, all three are cut off there. If it is above, the interval is a gamma distribution's with the
-    same mean and spread, which is the normal one far from 0 and leans upward near it.
+
+class Figures(NamedTuple):
+    prediction: Values
+    low: Values
+    high: Values
+    spread: Values
+
+
+def interval(outputs: Tensor, target: Column, least: float | None, level: float = LEVEL) -> Figures:
+    """As `in_units`, with an interval that holds the prediction and stays in the target's range.
+
+    If `least` is 0, it is cut off there. If it is above, the interval is a gamma distribution's with the same mean and
+    spread, which is the normal one far from 0 and leans upward near it.
     """
-    standard, log_spread = np.moveaxis(outputs.double().numpy(force=True), -1, 0)
-    mean, spread, tail = target.restore(standard), np.exp(log_spread) * target.spread, (1 - level) / 2
-    mean = mean.clip(min=floor(least))
-    if not least:
+    mean, spread = (each.numpy(force=True) for each in in_units(outputs, target, least))
+    tail = (1 - level) / 2
+    if target.yes_no:
+        low, high = (mean >= 1 - tail).astype(float), (mean > tail).astype(float)
+    elif not least:
         half = -NormalDist().inv_cdf(tail) * spread
-        return mean, (mean - half).clip(min=floor(least)), mean + half
-    # Below a shape of 1 a gamma distribution piles up at 0, and its interval would hide the spread.
-    shape = np.square(mean / spread).clip(min=1)
-    low, high = (gammaincinv(shape, share) for share in (tail, 1 - tail))
-    return mean, mean * low / shape, mean + spread * (high - shape) / np.sqrt(shape)
+        low, high = (mean - half).clip(min=floor(least)), mean + half
+    else:
+        # Below a shape of 1 a gamma distribution piles up at 0, and its interval would hide the spread.
+        shape = np.square(mean / spread).clip(min=1)
+        lower, upper = (gammaincinv(shape, share) for share in (tail, 1 - tail))
+        low, high = mean * lower / shape, mean + spread * (upper - shape) / np.sqrt(shape)
+    return Figures(mean, np.minimum(low, mean), np.maximum(high, mean), spread)

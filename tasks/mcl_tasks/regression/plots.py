@@ -2,8 +2,9 @@
 
 from copy import deepcopy
 from math import ceil
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
@@ -15,7 +16,7 @@ from mcl.runtime.progress import printable
 from mcl_tasks.inputs.tables.columns import Column
 from mcl_tasks.plotting import literal, panels
 from mcl_tasks.regression.gp import GaussianCurves
-from mcl_tasks.regression.outputs import LEVEL, Values, interval
+from mcl_tasks.regression.outputs import LEVEL, Figures, interval
 from mcl_tasks.regression.series import predict_each
 from mcl_tasks.regression.sinusoid import LIMIT, Sinusoid
 from mcl_tasks.regression.table import Table
@@ -53,7 +54,7 @@ class Panel(NamedTuple):
     known: Tensor
     line: Tensor
     """The inputs at which `band` has the prediction and the interval's ends."""
-    band: tuple[Values, ...]
+    band: Figures
     truth: Tensor | None = None
 
 
@@ -63,37 +64,45 @@ def _time(columns: list[Column]) -> tuple[Column, int]:
     return columns[index], sum(column.width for column in columns[:index])
 
 
+def _is_along_time(columns: list[Column], x: Tensor) -> bool:
+    """Whether the time tells these inputs apart. Otherwise they are drawn in the order of their predictions."""
+    column, place = _time(columns)
+    return not column.categories and len(x[:, place].unique()) == len(x.unique(dim=0))
+
+
 def along_time(columns: list[Column], x: Tensor) -> Tensor:
     """Where to draw a series with these inputs: on a fine grid if they differ in time alone, else at each."""
     column, place = _time(columns)
-    times = x[:, place]
-    if column.categories or (x != x[0]).any(0).nonzero()[:, 0].tolist() != [place]:
-        return x[(x[:, : column.width].argmax(1) if column.categories else times).argsort()]
+    times, own = x[:, place], slice(place, place + column.width)
     grid = x[:1].repeat(100, 1)
-    grid[:, place] = torch.linspace(times.min(), times.max(), len(grid))
+    if column.categories or (x != x[0]).any(0).index_fill(0, torch.arange(own.start, own.stop), False).any():
+        different: Tensor = x.unique(dim=0)
+        return different[different[:, place].argsort(stable=True)]
+    standardised = torch.linspace(times.min(), times.max(), len(grid)).double()
+    grid[:, own] = column.encoded(standardised * column.spread + column.mean).float()
     return grid
 
 
 def draw_series(columns: list[Column], series: list[Panel], level: float) -> Figure:
     (column, place), target = _time(columns), columns[-1]
-
-    def times(rows: Tensor) -> Any:
-        return rows[:, : column.width].argmax(1) if column.categories else column.restore(rows[:, place].numpy())
-
     across = min(3, len(series))
     figure, axes = panels(ceil(len(series) / across), across, *((6.0, 4.0) if across == 1 else (3.4, 2.8)))
-    for each, (title, known, line, (mean, low, high), truth) in zip(axes, series, strict=False):
-        each.fill_between(times(line), low, high, alpha=0.25, color="C0", label=f"{100 * level:g}% interval")
-        each.plot(times(line), mean, marker="_" if len(line) == 1 else "", label="prediction")
-        each.plot(times(known), target.restore(known[:, -1].numpy()), "k^", label="known")
-        if truth is not None:
-            each.plot(times(truth), target.restore(truth[:, -1].numpy()), ".", color="C1", label="truth")
-        if column.categories:
-            each.set_xticks(range(column.width), [literal(printable(name)) for name in column.categories])
-        elif column.date:
+    for each, (title, known, line, band, truth) in zip(axes, series, strict=False):
+        timed = _is_along_time(columns, line)
+        order = torch.arange(len(line)) if timed else torch.from_numpy(band.prediction.argsort(kind="stable"))
+        mean, low, high, _ = (values[order.numpy()] for values in band)
+        spots = column.restore(line[:, place].numpy()) if timed else np.arange(1, len(line) + 1)
+        each.fill_between(spots, low, high, alpha=0.25, color="C0", label=f"{100 * level:g}% interval")
+        each.plot(spots, mean, marker="_" if len(line) == 1 else "", label="prediction")
+        for rows, style, label in ((known, "k^", "known"), (truth, "C1.", "truth")):
+            if rows is not None:
+                nearest = torch.cdist(rows[:, :-1], line[order]).argmin(1).numpy()
+                at = column.restore(rows[:, place].numpy()) if timed else spots[nearest]
+                each.plot(at, target.restore(rows[:, -1].numpy()), style, label=label)
+        if timed and column.date:
             dates = ConciseDateFormatter(each.xaxis.get_major_locator())  # type: ignore[no-untyped-call]
             each.xaxis.set_major_formatter(dates)
-        words = {"title": title, "xlabel": column.name, "ylabel": target.name}
+        words = {"title": title, "xlabel": column.name if timed else "rows, by prediction", "ylabel": target.name}
         each.set(**{part: literal(printable(text)) for part, text in words.items()})
     for each in axes[len(series) :]:
         each.remove()

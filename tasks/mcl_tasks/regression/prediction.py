@@ -1,17 +1,28 @@
 """A regressor's answer for some rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 from torch import Tensor
 
 from mcl_tasks.inputs.tables.reading import Sheet
-from mcl_tasks.regression.outputs import Values
+from mcl_tasks.regression.outputs import Figures, Values
 
-FIGURES = ("prediction", "low", "high")
+FIGURES = Figures._fields
+
+
+class Asked(NamedTuple):
+    """Rows to predict, once they are read."""
+
+    source: Any
+    sheet: Sheet
+    x: Tensor
+    series: dict[str, list[int]]
+    """The places of each one's rows, but for those that have a fault."""
+    faults: dict[int, str]
 
 
 @dataclass(frozen=True)
@@ -21,6 +32,8 @@ class Prediction:
     prediction: Values
     low: Values
     high: Values
+    spread: Values
+    """The standard deviation of a new value about the prediction."""
     rows: Sheet
     level: float
     """The share of rows that should lie from `low` to `high`."""
@@ -31,7 +44,7 @@ class Prediction:
     """The first few series' encoded inputs, for a plot."""
 
     def to_frame(self) -> pd.DataFrame:
-        """The rows as they were given, with their index, and then `prediction`, `low` and `high`."""
+        """The rows as they were given, with their index, and then `prediction`, `low`, `high` and `spread`."""
         if isinstance(self.source, pd.DataFrame):
             frame = self.source
         else:
@@ -40,12 +53,12 @@ class Prediction:
         kept = frame.rename(columns={name: f"{name}_input" for name in FIGURES})
         return kept.assign(**{name: getattr(self, name) for name in FIGURES})
 
-    def records(self) -> Iterator[dict[str, Any]]:
-        """Each row as `mcl predict --json` prints it."""
-        for at, line in enumerate(self.rows.lines):
+    def records(self, places: Iterable[int] | None = None) -> Iterator[dict[str, Any]]:
+        """Each row, or those at these places, as `mcl predict --json` prints it."""
+        for at in range(len(self.prediction)) if places is None else places:
             fault = self.faults.get(at)
             yield {
-                "line": line,
+                "line": self.rows.lines[at],
                 "inputs": {name: cells[at] for name, cells in self.rows.columns.items()},
                 **{name: None if fault else float(getattr(self, name)[at]) for name in FIGURES},
                 "others": {name: cells[at] for name, cells in self.rows.others.items()},

@@ -29,6 +29,6 @@ TABLE = Domain(
     methods_for("values", "amcl-process"),
     {"quick": _for_table},
     table_plots,
-    ("table", "shots", "forecast", "decimal", "dates", "sheet"),
+    ("table", "shots", "forecast", "goal", "decimal", "dates", "sheet"),
 )
 GP = Domain(GaussianCurves, methods_for("values", "amcl-process"), plots=gp_plots)

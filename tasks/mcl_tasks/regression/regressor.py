@@ -3,6 +3,8 @@
 import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from copy import copy
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,24 +15,27 @@ from pydantic import TypeAdapter
 from torch import Tensor
 
 from mcl import UserError
-from mcl.errors import listed
+from mcl.errors import check_size, listed
 from mcl.learners.processes.mixture import AMCLProcess
 from mcl.storage.building import build_learner
 from mcl.storage.models import ModelFile
 from mcl.storage.runs import Run
 from mcl_tasks import plotting
-from mcl_tasks.inputs.tables.columns import complete, labels
+from mcl_tasks.inputs.tables.columns import filled_cells
 from mcl_tasks.inputs.tables.dates import DateOrder
 from mcl_tasks.inputs.tables.numbers import DecimalMark
 from mcl_tasks.inputs.tables.reading import Sheet
 from mcl_tasks.model import Model
 from mcl_tasks.regression.export import export
+from mcl_tasks.regression.gaps import filled, likeliest, predict_over, stand_ins
 from mcl_tasks.regression.layout import Layout
 from mcl_tasks.regression.measurements import check_named, unnamed
-from mcl_tasks.regression.outputs import LEVEL, Values, check_level, interval, rounding, spec_for
+from mcl_tasks.regression.outputs import LEVEL, Figures, check_level, interval, rounding, spec_for
 from mcl_tasks.regression.plots import MOST_PANELS, Panel, along_time, draw_series
-from mcl_tasks.regression.prediction import FIGURES, Prediction
+from mcl_tasks.regression.prediction import FIGURES, Asked, Prediction
 from mcl_tasks.regression.series import MOST_KNOWN, grouped, predict_each, thinned
+from mcl_tasks.regression.strays import ABSURD
+from mcl_tasks.regression.suggestion import MOST_SUGGESTED, SIGNS, Goal, suggest
 from mcl_tasks.regression.table import Table
 
 Rows = Any
@@ -55,6 +60,7 @@ class Regressor(Model):
         self._learner = build_learner(design["learner"], spec, weights, **code)
         self._rows = torch.empty(0, spec.context)
         self._series: list[str] = []
+        self._stand_ins = stand_ins(self._layout.columns[:-1], self._layout.ranges)
 
     @classmethod
     def from_run(cls, run: str | Path, **code: Any) -> Self:
@@ -75,7 +81,10 @@ class Regressor(Model):
         return ModelFile(self.kind, notes, self._learner.state_dict(), {"rows": self._rows})
 
     def _private(self) -> str | None:
-        return "the rows that it adapted to" if len(self._rows) else None
+        held = ["the rows that it adapted to"] if len(self._rows) else []
+        if isinstance(self._learner, AMCLProcess) and self._learner.mixture:
+            held.append("the smoothed curves of series that it was trained on")
+        return " and ".join(held) or None
 
     def export(self, path: str | Path, *, series: str | None = None) -> None:
         """Write ONNX, from one series' inputs to its prediction and spread. Of several, name the `series`."""
@@ -84,7 +93,7 @@ class Regressor(Model):
             series = names[0]
         if series is None or str(series) not in names:
             raise UserError(f"An ONNX file predicts one series. Choose one with --series: {listed(names)}.")
-        known = self._supports([str(series)])[0]
+        known = self._without_gaps(self._supports([str(series)])[0])
         export(self._learner, known, self._layout.columns, self._least, Path(path))
 
     @property
@@ -118,11 +127,11 @@ class Regressor(Model):
         if set(earlier) == {""}:
             if len(set(series)) > 1:
                 raise UserError(
-                    f"The model's rows name no series, but these name several in '{self._layout.task}'. Give one."
+                    f"The model's rows name no series, but these name several in '{self._layout.task_name}'. Give one."
                 )
             earlier = series[:1] * len(earlier)
-        seen = {(name, *row) for name, row in zip(earlier, self._rows.tolist(), strict=True)}
-        new = [index for index, row in enumerate(more.tolist()) if (series[index], *row) not in seen]
+        seen = {(name, *row) for name, row in zip(earlier, self._rows.nan_to_num(ABSURD).tolist(), strict=True)}
+        new = [index for index, row in enumerate(more.nan_to_num(ABSURD).tolist()) if (series[index], *row) not in seen]
         self._rows, self._series = torch.cat([self._rows, more[new]]), earlier + [series[index] for index in new]
         return self
 
@@ -137,29 +146,44 @@ class Regressor(Model):
     ) -> Prediction:
         """Each row's prediction, with an interval that should hold a share `level` of such rows."""
         check_level(level)
-        layout, known = self._layout, self.counts_
-        asked = Sheet(rows, layout.x, [layout.task], sheet, every_row=True)
-        x, faults = layout.encode(asked, layout.columns[:-1], decimal, dates)
-        names = self._names(asked, list(known))
-        faults |= {at: f"{asked.where(at)} has an empty input." for at in x.isnan().any(1).nonzero()[:, 0].tolist()}
-        faults |= unnamed(asked, layout.task, known) | asked.faults
-        series = grouped((name, at) for at, name in enumerate(names) if at not in faults)
-        if set(known) == {""} and series:
-            if len(series) > 1:
-                raise UserError(
-                    f"The model's rows name no series, but {asked.path} names several in '{layout.task}'. Give one."
-                )
-            series = {"": next(iter(series.values()))}
-        if new := [name for name in series if name not in known]:
-            subject = f"{layout.task} {listed(new, 5)}" if any(new) else "this series"
-            logger.warning(f"The model has no rows of {subject}, so it predicts what it would for any new series.")
-        figures = np.full((len(FIGURES), len(x)), np.nan)
-        if series:
-            order = [at for rows in series.values() for at in rows]
-            figures[:, order] = self._answer({name: x[rows] for name, rows in series.items()}, level)
-        panels = {name: x[rows] for name, rows in list(series.items())[:MOST_PANELS]}
-        prediction, low, high = figures
-        return Prediction(prediction, low, high, asked, level, faults, rows, panels)
+        return self._predicted(self._asked(rows, decimal, dates, sheet), level)
+
+    def suggest(self, candidates: Rows, count: int = 1, goal: Goal | None = "max", **reading: Any) -> list[int]:
+        """The places of the `count` candidates to try next, the best first. Of several series, that many for each.
+
+        `goal` is "max", "min", or None for the rows that would teach the most. Rows that it knows are passed over.
+        `reading` is as for `predict`.
+        """
+        return self._suggested(candidates, count, goal, **reading)[2]
+
+    def suggestions(self, path: Path, count: int, goal: Goal | None, **reading: Any) -> list[dict[str, Any]]:
+        """What `mcl suggest` prints: those rows, with their predictions."""
+        model, asked, places = self._suggested(path, count, goal, **reading)
+        series = {name: [at for at in rows if at in places] for name, rows in asked.series.items()}
+        return list(model._predicted(asked._replace(series=series), LEVEL).records(places))
+
+    def _suggested(
+        self, candidates: Rows, count: int, goal: Goal | None, **reading: Any
+    ) -> tuple[Self, Asked, list[int]]:
+        if goal not in (*SIGNS, None) or not (isinstance(count, Integral) and count > 0):
+            raise UserError(
+                f'Expected a count of 1 or more and the goal "max", "min" or None, not {count!r} and {goal!r}.'
+            )
+        check_size("The number of suggestions", count, MOST_SUGGESTED, "Ask for fewer.")
+        model, asked = self, self._asked(candidates, **reading)
+        if asked.faults:
+            raise UserError(asked.faults[min(asked.faults)])
+        if self._layout.has_some_results(asked.sheet):
+            logger.warning(f"{asked.sheet.path} has some results in '{self._layout.y}', so those rows count as tried.")
+            model = copy(self).partial_fit(candidates, **reading)
+            asked = model._asked(candidates, **reading)
+        places = []
+        for known, rows in zip(model._supports(list(asked.series)), asked.series.values(), strict=True):
+            picks = suggest(model._predict, model._without_gaps(known), model._without_gaps(asked.x[rows]), count, goal)
+            places += [rows[pick] for pick in picks]
+        if len(places) < count:
+            logger.warning(f"Only {len(places)} of the candidates have not been tried.")
+        return model, asked, places
 
     def plot(self, *predictions: Prediction) -> Figure:
         """Each series of these predictions (the first twelve), with its known rows and its band."""
@@ -168,9 +192,9 @@ class Regressor(Model):
             raise UserError("No row could be predicted, so there is nothing to plot.")
         layout, level, known, panels = self._layout, predictions[0].level, self._known_rows(), []
         for name, parts in list(asked.items())[:MOST_PANELS]:
-            rows, x = known.get(name, self._rows[:0]), torch.cat(parts)
+            rows, x = self._without_gaps(known.get(name, self._rows[:0])), self._without_gaps(torch.cat(parts))
             line = along_time(layout.columns, torch.cat([x, rows[:, :-1]]))
-            title = f"{layout.task} {name}" if name else ""
+            title = f"{layout.task_name} {name}" if name else ""
             panels.append(Panel(title, rows, line, self._answer({name: line}, level)))
         return draw_series(layout.columns, panels, level)
 
@@ -198,10 +222,46 @@ class Regressor(Model):
         places = grouped((name, at) for at, name in enumerate(self._series))
         return {name: self._rows[rows] for name, rows in places.items()}
 
-    def _answer(self, asked: dict[str, Tensor], level: float) -> tuple[Values, ...]:
-        """The prediction and the interval at each series' encoded inputs, end to end."""
+    def _asked(
+        self, rows: Rows, decimal: DecimalMark | None = None, dates: DateOrder | None = None, sheet: str | None = None
+    ) -> Asked:
+        layout, known = self._layout, self.counts_
+        table = Sheet(rows, layout.x, layout.tasks, sheet, every_row=True)
+        x, faults = layout.encode(table, layout.columns[:-1], decimal, dates)
+        names = layout.series_of(table, list(known))
+        faults |= unnamed(table, layout.task, known) | table.faults
+        series = grouped((name, at) for at, name in enumerate(names) if at not in faults)
+        if set(known) == {""} and len(series) > 1:
+            raise UserError(
+                f"The model's rows name no series, but {table.path} names several in '{layout.task_name}'. Give one."
+            )
+        if set(known) == {""} and series:
+            series = {"": next(iter(series.values()))}
+        return Asked(rows, table, x, series, faults)
+
+    def _predicted(self, asked: Asked, level: float) -> Prediction:
+        known, series = self.counts_, {name: asked.x[rows] for name, rows in asked.series.items() if rows}
+        if new := [name for name in series if name not in known]:
+            subject = f"{self._layout.task_name} {listed(new, 5)}" if any(new) else "this series"
+            logger.warning(f"The model has no rows of {subject}, so it predicts what it would for any new series.")
+        figures = np.full((len(FIGURES), len(asked.x)), np.nan)
+        if series:
+            figures[:, [at for rows in asked.series.values() for at in rows]] = self._answer(series, level)
+        prediction, low, high, spread = figures
+        panels = dict(list(series.items())[:MOST_PANELS])
+        return Prediction(prediction, low, high, spread, asked.sheet, level, asked.faults, asked.source, panels)
+
+    def _answer(self, asked: dict[str, Tensor], level: float) -> Figures:
+        """At each series' encoded inputs, end to end."""
         pairs = list(zip(self._supports(list(asked)), asked.values(), strict=True))
-        return interval(predict_each(self._learner, pairs), self._layout.columns[-1], self._least, level)
+        outputs = predict_over(self._predict, pairs, self._stand_ins)
+        return interval(outputs, self._layout.columns[-1], self._least, level)
+
+    def _predict(self, pairs: list[tuple[Tensor, Tensor]]) -> Tensor:
+        return predict_each(self._learner, pairs)
+
+    def _without_gaps(self, rows: Tensor) -> Tensor:
+        return filled(rows, self._stand_ins.mean(0))
 
     def _supports(self, names: list[str]) -> list[Tensor]:
         """The rows that each of these series is predicted from."""
@@ -210,7 +270,7 @@ class Regressor(Model):
         if long and isinstance(self._learner, AMCLProcess):  # Its cost is cubic in them.
             logger.warning(f"Series with over {MOST_KNOWN} known rows use that many, evenly spread: {len(long)}.")
             known |= {name: thinned(known[name]) for name in long}
-        return [known.get(name, self._rows[:0]) for name in names]
+        return [likeliest(self._predict, known.get(name, self._rows[:0]), self._stand_ins) for name in names]
 
     @property
     def _least(self) -> float | None:
@@ -219,31 +279,18 @@ class Regressor(Model):
         negative = (target.restore(self._rows[:, -1].numpy()) < -rounding(target)).any()
         return None if negative else self._layout.least
 
-    def _names(self, sheet: Sheet, known: list[str]) -> list[str]:
-        """Each row's series."""
-        task = self._layout.task
-        if task in sheet.columns:
-            return labels(sheet, task, known)
-        if len(known) > 1:
-            raise UserError(f"The model knows several series, so {sheet.path} needs a column '{task}'.")
-        name = known[0] if known else ""
-        if name or sheet.others.keys() - {self._layout.y}:
-            taken = f"{task} {name}" if name else "one series"
-            logger.warning(f"{sheet.path} has no column '{task}', so all its rows are taken as {taken}.")
-        return [name] * len(sheet.lines)
-
     def _known(
         self, rows: Rows, known: list[str], decimal: DecimalMark | None, dates: DateOrder | None, sheet: str | None
     ) -> tuple[Tensor, list[str]]:
         layout, names = self._layout, [*self._layout.x, self._layout.y]
-        given = Sheet(rows, names, [layout.task], sheet)
-        usable = complete(given, names, [column.name for column in layout.columns if column.categories])
+        given = Sheet(rows, names, layout.tasks, sheet)
+        usable = filled_cells(given, layout.y, categorical=False)
         if not usable.any():
-            raise UserError(f"{given.path} has no row with a value in each of: {', '.join(names)}.")
-        series = np.array(self._names(given, known))
+            raise UserError(f"{given.path} has no row with a value in '{layout.y}'.")
+        series = np.array(layout.series_of(given, known))
         check_named(given, layout.task, usable, known)
         if not usable.all():
-            logger.warning(f"Left out rows with an empty cell: {(~usable).sum()}.")
+            logger.warning(f"Left out rows with no '{layout.y}': {(~usable).sum()}.")
         encoded, faults = layout.encode(given, layout.columns, decimal, dates)
         if faults:
             raise UserError(faults[min(faults)])

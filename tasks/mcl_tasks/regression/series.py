@@ -6,12 +6,14 @@ from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
+import pandas as pd
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from mcl import Examples, Given, Learner, TaskRandom
+from mcl.learners.processes.surfaces import Recalled
 
 MOST_QUERIES = 128
 # A mixed model has few numbers to fit, and its cost is cubic in a series' rows.
@@ -36,6 +38,8 @@ class Series:
     names: list[str]
     rows: Tensor
     lengths: Tensor
+    places: Tensor | None = None
+    """Where each stands among the series that a learner starts from, if it is one of them."""
 
     @staticmethod
     def of(named: dict[str, NDArray[np.float32]], *, forecast: bool = False) -> "Series":
@@ -59,10 +63,22 @@ class Series:
     def examples(self) -> Examples:
         """The series side by side, for a mixed model. Of a large table, a fixed sample of series and of their rows."""
         count = min(len(self.names), FITTED_ROWS // min(int(self.lengths.max()), FITTED_PER_SERIES))
+        return self.first(count, FITTED_PER_SERIES)
+
+    def first(self, count: int, most_rows: int) -> Examples:
+        """The first series side by side, each with its rows in a fixed random order."""
         lengths = self.lengths[:count, None]
-        places = self._shuffled(TaskRandom(range(count), split="train"), lengths, FITTED_PER_SERIES, fixed=0)
+        places = self._shuffled(TaskRandom(range(count), split="train"), lengths, most_rows, fixed=0)
         rows = self.rows[self.starts[:count, None] + places * (places < lengths)]
         return Examples(rows[..., :-1], rows[..., -1:], places < lengths)
+
+    def averaged(self) -> "Series":
+        """With one row for each different input of a series, which has the mean of its repeats."""
+        frame = pd.DataFrame(self.rows.numpy())
+        series = np.repeat(range(len(self.names)), self.lengths)
+        means = frame.groupby([series, *frame.columns[:-1]]).mean().reset_index().to_numpy(np.float32, copy=True)
+        rows = torch.from_numpy(means)
+        return Series(self.names, rows[:, 1:], rows[:, 0].long().bincount())
 
     def episode(self, rng: TaskRandom, shots: int, forecast: bool) -> Given:
         """Training draws series at random. Validation and tests cycle through them, so that each counts alike."""
@@ -78,6 +94,8 @@ class Series:
         rows = self.rows[starts + places * real]
         x, y = rows[..., :-1], rows[..., -1:]
         support = Examples(x, y * is_known[..., None], is_known).map(lambda tensor: tensor[:, :most])
+        if self.places is not None:
+            support = Recalled(support.x, support.y, support.mask, self.places[chosen, None])
         return Given(support, Examples(x, y, real & ~is_known))
 
     def _shuffled(self, rng: TaskRandom, lengths: Tensor, most: int, fixed: int) -> Tensor:
@@ -105,7 +123,7 @@ def predict_each(learner: Learner, pairs: list[tuple[Tensor, Tensor]]) -> Tensor
         for batch in (members[start : start + at_once] for start in range(0, len(members), at_once)):
             predictor = learner(support_of(torch.stack([pairs[index][0] for index in batch])))
             x = pad_sequence([pairs[index][1] for index in batch], batch_first=True)
-            answers = torch.cat([predictor(part) for part in x.split(MOST_QUERIES, 1)], 1)
+            answers = torch.cat([predictor(part) for part in x.split(ROWS_AT_ONCE // 4, 1)], 1)
             outputs |= {index: answer[: len(pairs[index][1])] for index, answer in zip(batch, answers, strict=True)}
     return torch.cat([outputs[index] for index in range(len(pairs))])
 

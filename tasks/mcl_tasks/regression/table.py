@@ -1,7 +1,7 @@
-"""Meta-learning from a table of many short series: devices, patients, batches."""
+"""Meta-learning from a table of related tasks: patients over time, or reactions over conditions."""
 
 import logging
-from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import ceil
@@ -13,15 +13,21 @@ from torch import Tensor
 
 from mcl import Examples, Given, Learner, Recipe, Score, Spec, TaskRandom, Tasks, UserError
 from mcl.errors import listed
+from mcl.learners.processes.mixed import PlainProcess, has_time
 from mcl.learners.processes.mixture import AMCLProcess
-from mcl.protocol import Predictor
+from mcl.learners.processes.surfaces import Surfaces
+from mcl.protocol import Predictor, on_device
 from mcl.random import Split
+from mcl.training.results import figure, written
 from mcl_tasks.inputs.tables.columns import Column
-from mcl_tasks.regression.baselines import fit_rivals
+from mcl_tasks.regression import campaigns
+from mcl_tasks.regression.baselines import LinearMixed, Rival, fit_pooled, fit_trees
 from mcl_tasks.regression.data import Data
 from mcl_tasks.regression.folds import FEW_SERIES, FOLDS, MANY_SERIES, cross_validate, divide, joined
 from mcl_tasks.regression.outputs import gaussian_loss, interval, mean_error, rounding, spec_for
+from mcl_tasks.regression.series import MOST_KNOWN
 from mcl_tasks.regression.settings import TableSettings
+from mcl_tasks.regression.suggestion import SIGNS
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +44,7 @@ class Table(TableSettings, Tasks):
     metric = "mse"
     higher_is_better = False
     protocol = ("task", "x", "y", "shots", "forecast", "series", "digest")
-    baselines = ("process", "mixed", "pooled")
+    baselines = ("process", "mixed", "trees", "pooled")
 
     columns: list[Column] = field(default_factory=list)
     least: float | None = None
@@ -46,18 +52,26 @@ class Table(TableSettings, Tasks):
     ranges: list[tuple[float, float]] = field(default_factory=list)
     """The least and the greatest value in training of each encoded column."""
     series: dict[Split, list[str]] = field(default_factory=dict)
+    timed: bool = True
+    """Whether the series run along an input, such as a time."""
     digest: str = ""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.digest:
-            return  # A stored run's table is read only when it is needed.
+        self._regrets: dict[int, Tensor] = {}
+        if not self.digest:  # A stored run's table is read only when it is needed.
+            self._read()
+        if self.goal == "auto":
+            self.goal = "none" if self.timed else "max"
+
+    def _read(self) -> None:
         self.table = self.table and self.table.resolve()
         data = self._data = Data(self, self.series, self.columns)
         if data.least_target is not None:
             self.least = data.least_target if self.keep_positive and data.least_target >= 0 else None
         self.categorical, self.fold, self.series = data.categorical, data.fold, data.series
         self.columns, self.ranges, self.digest = data.columns, data.ranges, data.digest
+        self.timed = has_time(data.whole_series)
 
     @cached_property
     def _data(self) -> Data:
@@ -69,9 +83,16 @@ class Table(TableSettings, Tasks):
         return data
 
     @cached_property
-    def _rivals(self) -> dict[str, Callable[[Examples], Predictor]]:
+    def _rivals(self) -> dict[str, Rival]:
         data = self._data
-        return fit_rivals(data.whole_series, data.splits["train"].rows, data.splits["val"].rows)
+        pooled = fit_pooled(data.splits["train"].rows, data.splits["val"].rows)
+        mixed, trees = LinearMixed(data.whole_series), fit_trees(data.fitted.rows)
+        return {"process": self._process, "mixed": mixed, "trees": trees, "pooled": lambda support: pooled}
+
+    @cached_property
+    def _process(self) -> PlainProcess:
+        (process := PlainProcess()).fit(self._data.whole_series)
+        return process
 
     @cached_property
     def spec(self) -> Spec:
@@ -100,8 +121,10 @@ class Table(TableSettings, Tasks):
 
     @property
     def recipes(self) -> dict[str, dict[str, float]]:
-        """`amcl-process` starts from a fitted model, so few series mean few steps. The others start from nothing."""
+        """`amcl-process` starts from a fitted model, so few series mean few steps. With no time it has none to take."""
         tested, trained = len(self.series["test"]), len(self.series["train"])
+        if not self.timed:
+            return {"amcl-process": {"steps": 0, "validation_episodes": min(10 * len(self.series["val"]), 300)}}
         if self.fold == "all" and tested <= FEW_SERIES:
             steps = trained // 2
         else:
@@ -144,7 +167,9 @@ class Table(TableSettings, Tasks):
 
     def initialise(self, learner: Learner) -> None:
         if isinstance(learner, AMCLProcess):
-            learner.start(self._data.whole_series.to(learner.device))
+            learner.start(*(each.to(learner.device) for each in (self._data.whole_series, self._data.past_series)))
+            if learner.mixture:  # It has just fitted this rival.
+                self._process = deepcopy(learner.plain).cpu()
 
     def prepared(self, learner: Learner, split: Split) -> "Table":
         self.distinct(split)  # This reads the file, so that a fault in it shows before a run is created.
@@ -156,6 +181,7 @@ class Table(TableSettings, Tasks):
             )
         elif split == "test" and origin == self._origin and (seen := set(trained).intersection(self.names(split))):
             logger.warning(f"The learner's fold trains on {len(seen)} of these test series, so this score is too good.")
+        self._regrets = {}
         return self
 
     def sample(self, rng: TaskRandom) -> Given:
@@ -164,10 +190,35 @@ class Table(TableSettings, Tasks):
     def objective(self, outputs: Tensor, query: Examples) -> Tensor:
         return gaussian_loss(outputs, query)
 
+    def batch_figures(self, learner: Learner, rng: TaskRandom) -> dict[str, Tensor]:
+        """A series' campaign is the same in each of its episodes, so it is played in the first alone."""
+        figures = super().batch_figures(learner, rng)
+        if rng.split != "test" or self.goal not in SIGNS:
+            return figures
+        places = [index % self.distinct("test") for index in rng.indices]
+        if new := sorted(set(places) - self._regrets.keys()):
+
+            def adapted(support: Examples) -> Predictor:
+                return on_device(learner(support.to(learner.device)), learner.device)
+
+            tasks = self._campaigns.map(lambda values: values[new])
+            played = campaigns.regrets(adapted, self._alone, self._data.past_series, tasks, SIGNS[self.goal])
+            self._regrets |= dict(zip(new, torch.stack([*played.values()], 1), strict=True))
+        return figures | dict(zip(campaigns.LABELS, torch.stack([self._regrets[at] for at in places], 1), strict=True))
+
+    @cached_property
+    def _campaigns(self) -> Examples:
+        return self._data.splits["test"].averaged().first(self.distinct("test"), MOST_KNOWN)
+
+    @cached_property
+    def _alone(self) -> Surfaces:
+        (alone := Surfaces(self.spec.groups)).fit(self._data.past_series)
+        return alone
+
     def measure(self, episode: Given, support: Examples, predictor: Predictor) -> dict[str, Tensor]:
         query, target = episode.asked, self.columns[-1]
         truth = target.restore(query.y[..., 0].numpy())
-        mean, low, high = interval(predictor(query.x), target, self.least)
+        mean, low, high, _ = interval(predictor(query.x), target, self.least)
         inside = (low - rounding(target) <= truth) & (truth <= high + rounding(target))
         rivals = {name: rival(episode.known)(query.x) for name, rival in self._rivals.items()}
         return {
@@ -190,9 +241,21 @@ class Table(TableSettings, Tasks):
         return {
             "process": "hierarchical Gaussian process",
             "mixed": "linear mixed model",
+            "trees": "boosted trees with the series' offset",
             "pooled": "one curve for all (pooled)",
             "coverage": "inside the 90% interval (coverage)",
-        }
+        } | campaigns.LABELS
+
+    def reported(self, score: Score, learner: Learner, recipe: Recipe) -> dict[str, Any]:
+        if "regret" not in score.beside:
+            return {}
+        gaps = {name: figure(score.beside["regret"] - score.beside[name]) for name in ("fixed_list", "no_transfer")}
+        listed_first, alone = (written(gap, "regret", "+") for gap in gaps.values())
+        aim = f"the {'highest' if self.goal == 'max' else 'lowest'} {self.y}"
+        said = (
+            f"the suggestions aim for {aim}; their regret's paired difference is {listed_first} from the fixed list's"
+        )
+        return {"goal": self.goal, "regret_differences": gaps, "sentences": [f"{said}, and {alone} from the process's"]}
 
     def notes(self) -> list[str]:
         tested = f"The ± figures are over {self.distinct('test')} held-out series."

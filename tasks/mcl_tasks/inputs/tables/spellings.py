@@ -9,9 +9,12 @@ from numpy.typing import NDArray
 
 from mcl.errors import UserError
 from mcl_tasks.inputs.tables.numbers import Exact
-from mcl_tasks.inputs.tables.reading import Sheet
+from mcl_tasks.inputs.tables.reading import NO_NUMBER, Sheet
 
-YES, NO = {"1", "true", "t", "yes", "y"}, {"0", "false", "f", "no", "n"}
+YES = {"1", "true", "t", "yes", "y", "on", "pass", "success", "positive", "ja", "oui", "si", "sí", "sì", "sim"}
+YES |= {"wahr", "vrai", "verdadero", "vero"}  # As spreadsheets write TRUE in other languages.
+NO = {"0", "false", "f", "no", "n", "off", "fail", "failure", "negative", "nein", "nee", "nej", "non", "não"}
+NO |= {"falsch", "faux", "falso"}
 _WHOLE_NUMBER = re.compile(r"(?P<whole>-?\d+)([.,](00?|0{4,}))?")  # 1,000 and 1.000 may be a thousand.
 _SCIENTIFIC = re.compile(r"-?\d(\.\d+)?[eE]\+0?\d")
 _MIDNIGHT = re.compile(r"(?P<day>\d{4}-\d\d-\d\d)[ T]00:00:00")
@@ -43,12 +46,22 @@ def labels(sheet: Sheet, name: str, known: Collection[str] = ()) -> list[str]:
     return [spelling_of[text] for text in sheet.columns[name]]
 
 
-def truth(sheet: Sheet, name: str) -> NDArray[np.bool_]:
-    """A column of yes and no."""
+def is_yes_no(sheet: Sheet, name: str) -> bool:
+    """Whether each cell that is filled says yes or no."""
+    return {folded(_shortest(text)) for text in sheet.distinct(name)} <= YES | NO
+
+
+def answers(sheet: Sheet, name: str, missing: Collection[str] = NO_NUMBER) -> NDArray[np.float64]:
+    """A column of yes and no, as 1 and 0, with NaN where a cell is missing."""
     texts = [folded(text) for text in labels(sheet, name)]
-    if others := set(texts) - YES - NO:
+    if others := set(texts).difference(YES, NO, missing):
         raise UserError(f"{sheet.cite(name, min(map(texts.index, others)))} is neither yes nor no. Write 1 or 0.")
-    return np.array([text in YES for text in texts])
+    return np.array([np.nan if text in missing else text in YES for text in texts], float)
+
+
+def truth(sheet: Sheet, name: str) -> NDArray[np.bool_]:
+    """A full column of yes and no."""
+    return answers(sheet, name, ()).astype(bool)
 
 
 def _shortest(name: str) -> str:
