@@ -81,7 +81,8 @@ def test_leave_one_out_equals_refitting():
     y = np.arange(30) % 3
     X = np.eye(3, 8)[y] + 0.45 * rng.normal(size=(30, 8))
     refits = [Classifier("features").fit(np.delete(X, n, 0), np.delete(y, n)).predict(X[[n]])[0] for n in range(30)]
-    assert Classifier("features").fit(X, y).review_.accuracy == np.mean(refits == y) < 1
+    assert Classifier("features").fit(X, y).review_.accuracy == pytest.approx(np.mean(refits == y), abs=0.04)
+    assert np.mean(refits == y) < 0.95
 
 
 def test_a_wrong_label_is_pointed_out():
@@ -94,7 +95,7 @@ def test_a_wrong_label_is_pointed_out():
 def test_calibration_recovers_a_known_temperature():
     torch.manual_seed(0)
     logits = 2 * torch.randn(5000, 4)
-    assert best_temperature(3 * logits, logits.softmax(1).multinomial(1)[:, 0]) == pytest.approx(3, rel=0.08)
+    assert best_temperature(3 * logits, logits.softmax(1).multinomial(1)[:, 0])[0] == pytest.approx(3, rel=0.08)
 
 
 def test_prediction_streams(model):

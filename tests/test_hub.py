@@ -98,7 +98,7 @@ def test_features_are_those_of_transformers(family, pictures):
     inputs = t.AutoImageProcessor.from_pretrained("backbone")(images=pictures, return_tensors="pt")
     with torch.no_grad():
         expected = features(getattr(network, "get_image_features", network)(**inputs)).numpy()
-    model = Classifier("backbone", threshold=0).fit(pictures, [0, 1, 2])
+    model = Classifier("backbone", threshold=0, crop=True).fit(pictures, [0, 1, 2])
     np.testing.assert_allclose(model.transform(pictures), expected, atol=0.01 * expected.std(0).mean())
     assert model.predict(pictures).tolist() == [0, 1, 2]
 
@@ -163,7 +163,7 @@ def test_a_vision_tower_gives_its_projection_unless_its_design_notes_none(pictur
     inputs = t.AutoImageProcessor.from_pretrained("backbone")(images=pictures, return_tensors="pt")
     with torch.no_grad():
         projected, before = network(**inputs).image_embeds, network.vision_model(**inputs).pooler_output
-    np.testing.assert_allclose(Classifier("backbone").transform(pictures), projected, atol=1e-4)
+    np.testing.assert_allclose(Classifier("backbone", crop=True).transform(pictures), projected, atol=1e-4)
 
     design = Photos.of_backbone("backbone", "cpu", False).design
     del design["model"]["projected_by"]

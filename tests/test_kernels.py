@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 import torch
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.kernel_ridge import KernelRidge
 
 from mcl import MLP, AMCLRidge, Examples, Spec, kernels
+from mcl.discriminant import Discriminant
 
 
 def task(count=24, seed=0):
@@ -27,10 +29,9 @@ def test_the_head_and_its_left_out_answers_are_kernel_ridge_regressions():
         model = KernelRidge(kernels.RIDGE, kernel="precomputed").fit(kernel(x[rows], x[rows]), y[rows] - 1 / 3)
         return model.predict(kernel(asked, x[rows])) + 1 / 3
 
-    head = kernels.KernelRidge(support, torch.tensor([scores]), sharpness=1)
-    left_out = head.left_out()
+    head, left_out = kernels.solve(support, torch.tensor([scores]), 1, "ridge")
     np.testing.assert_allclose(head(queries)[0], plain(slice(None), queries[0].numpy()), atol=1e-3)
-    np.testing.assert_allclose(left_out[0], [plain(np.arange(24) != n, x[[n]])[0] for n in range(24)], atol=5e-3)
+    np.testing.assert_allclose(left_out()[0], [plain(np.arange(24) != n, x[[n]])[0] for n in range(24)], atol=5e-3)
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
@@ -55,6 +56,34 @@ def test_padding_changes_nothing():
 
 def test_a_few_anchors_stand_for_many_examples(monkeypatch):
     monkeypatch.setattr(kernels, "MOST_ANCHORS", 40)
-    support, queries = task(300), task(60, seed=1)
-    head = kernels.KernelRidge(support, torch.tensor([[0.0, 1.0, 0.0]]), sharpness=1)
-    assert (head(queries.x).argmax(-1) == queries.y.argmax(-1)).float().mean() > 0.95
+    support, queries = task(900), task(60, seed=1)
+    rare = (support.y[0, :, 2] > 0) & (torch.arange(900) > 9)
+    support = support.map(lambda values: values[:, ~rare])
+    head = kernels.solve(support, torch.tensor([[0.0, 1.0, 0.0]]), 1, "discriminant")[0]
+    assert (head(queries.x).argmax(-1) == queries.y.argmax(-1)).float().mean() > 0.9
+
+
+def test_with_many_examples_the_discriminant_is_scikit_learns():
+    rng, y = np.random.default_rng(0), np.arange(30_000) % 3
+    x = (rng.normal(size=(3, 4))[y] + rng.normal(size=(len(y), 4))) @ rng.normal(size=(4, 4))
+    solved = Discriminant(torch.tensor(x)[None], torch.eye(3).double()[y][None], torch.zeros(1, len(y)).double())
+    ours = (torch.tensor(x) @ solved.weights + solved.bias)[0].argmax(1).numpy()
+    assert np.mean(ours == LinearDiscriminantAnalysis().fit(x, y).predict(x)) > 0.98
+
+
+def test_the_discriminants_left_out_answers_are_those_of_fitting_again():
+    generator, y = torch.Generator().manual_seed(0), torch.eye(3).double()[[0] * 20 + [1] * 9 + [2] * 6]
+    rows = (torch.randn(35, 30, generator=generator) + 3 * torch.eye(3, 30)[y.argmax(1)]).double() / 3
+
+    def without(place):
+        others = torch.arange(35) != place
+        solved = Discriminant(rows[None, others], y[None, others], torch.zeros(1, 34).double())
+        return (rows[place] @ solved.weights + solved.bias)[0, 0]
+
+    left_out, again = (
+        Discriminant(rows[None], y[None], torch.zeros(1, 35).double()).left_out()[0],
+        torch.stack([*map(without, range(35))]),
+    )
+    # They differ in the classes' weights and the pooled spread, which the closed form keeps.
+    assert np.corrcoef(left_out.flatten(), again.flatten())[0, 1] > 0.98
+    assert (left_out.argmax(1) == again.argmax(1)).float().mean() > 0.9

@@ -4,13 +4,13 @@ import sys
 from contextlib import redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
 
 from typer import Argument, BadParameter, Exit, Option
 
 from mcl_cli import options as o
 from mcl_cli.output import emit, working
-from mcl_cli.records import Record, emit_records
+from mcl_cli.records import Record, arriving_lines, emit_records
 
 if TYPE_CHECKING:
     from mcl_tasks import Classifier
@@ -21,6 +21,9 @@ Backbone = Annotated[str | None, Option(help="Another hub model or model folder,
 Text = Annotated[str | None, Option(metavar="COLUMN", help="The table's column of texts.")]
 Paths = Annotated[str | None, Option("--path", metavar="COLUMN", help="The table's column of photos' paths.")]
 Html = Annotated[Path | None, Option(help="Write a contact sheet, on which to look over and label the items.")]
+Classes = Annotated[
+    list[str] | None, Option("--class", metavar="NAME", help="A class to know by its name alone. It can repeat.")
+]
 Csv = Annotated[bool, Option("--csv", help="Print CSV.")]
 Threshold = Annotated[
     float | None, Option(min=0, max=1, help="Items less familiar than this are unknown. 0 turns that off.")
@@ -38,6 +41,7 @@ def suggest(
     decimal: o.Decimal = None,
     dates: o.Dates = None,
     backbone: Backbone = None,
+    classes: Classes = None,
     text: Text = None,
     path: Paths = None,
     sheet: o.Sheet = None,
@@ -56,7 +60,7 @@ def suggest(
 
         model = starting_model(start, backbone, text, device, method, **o.own_pooling(pooling))
         if of_rows := isinstance(model, Regressor):
-            refuse("a regressor", text=text, path=path, html=html)
+            refuse("a regressor", text=text, path=path, html=html, **{"class": classes})
             if len(inputs) > 1:
                 raise BadParameter("the candidates are one table. Join these into one.")
             regressor = cast(Regressor, model)  # Classifier's bases are untyped.
@@ -64,6 +68,8 @@ def suggest(
         else:
             classifier = as_classifier(model, start)
             refuse("a classifier", maximise=maximise or None, minimise=minimise or None, decimal=decimal, dates=dates)
+            if classes:
+                classifier.add_classes(*classes)
             records = classifier.suggestions(inputs, count or 30, column=item_column(text, path), sheet=sheet)
             if html:
                 classifier.write_contact_sheet(html, suggestions=records)
@@ -92,6 +98,12 @@ def adapt(
     path: Paths = None,
     label: Annotated[str | None, Option(metavar="COLUMN", help="The table's column of labels.")] = None,
     labels: Annotated[Path | None, Option(help="A table that labels the photos in the folder EXAMPLES.")] = None,
+    separator: Annotated[str | None, Option(help="What stands between several labels in one cell.")] = None,
+    classes: Classes = None,
+    prior: Annotated[
+        Literal["equal", "counts"] | None,
+        Option(help="Whether classes are equally likely, or as their examples' counts."),
+    ] = None,
     sheet: o.Sheet = None,
     decimal: o.Decimal = None,
     dates: o.Dates = None,
@@ -107,6 +119,7 @@ def adapt(
 
         columns = o.given(text=text, path=path, label=label, labels=labels, sheet=sheet, decimal=decimal, dates=dates)
         others: dict[str, Any] = {"html": html, "learner": method} | o.own_pooling(pooling)
+        others |= o.given(separator=separator, classes=classes, prior=prior)
         model = mcl_tasks.adapt(examples, out, start=start, backbone=backbone, device=device, **others, **columns)
         if isinstance(model, mcl_tasks.Classifier):
             value, lines = _about_classifier(model)
@@ -122,19 +135,32 @@ def _about_classifier(model: "Classifier") -> tuple[dict[str, Any], list[str]]:
     review, classes = model.review_, model.classes_.tolist()
     lines = [f"{len(classes)} classes: {listed(classes, 50)}"]
     if review.accuracy is None:
-        lines.append("No leave-one-out accuracy: no example can be spared.")
+        lines.append("No leave-one-out accuracy: that needs two classes with an example to spare.")
+    elif model.separator_:
+        lines.append(f"Leave-one-out micro-F1: {review.accuracy:.1%} on {review.tested} examples")
     else:
-        lines.append(f"Leave-one-out accuracy: {review.accuracy:.1%} of {review.tested} examples")
+        lines.append(
+            f"Leave-one-out accuracy: {review.accuracy:.1%} of {review.tested} examples, with classes counting alike"
+        )
+    if review.too_small:
+        lines.append(f"  Too few examples to judge: {listed(review.too_small, 20)}")
     lines += [f"  {label} taken for {guess}: {count}" for label, guess, count in review.confused[:5]]
-    lines += [f"  Check the label of {listed([name])}: it looks like {guess}" for name, _, guess in review.suspects]
+    for name, _, guess in review.suspects:
+        lines.append(f"  Check the label of {listed([name])}: it looks like {_written(guess, model)}")
     if not review.calibrated:
         lines.append("Too few examples to calibrate: read the probabilities as a ranking only.")
     return {"classes": classes, **asdict(review)}, lines
 
 
+def _written(labelling: Any, model: "Classifier") -> str:
+    return model.separator_.join(map(str, labelling)) if model.separator_ else str(labelling)
+
+
 def predict(
     model: Model,
-    inputs: Inputs,
+    inputs: Annotated[
+        list[Path], Argument(metavar="INPUT...", help="Photos, folders of photos, or tables; or - for standard input.")
+    ],
     threshold: Threshold = None,
     text: Text = None,
     path: Paths = None,
@@ -152,24 +178,30 @@ def predict(
     as_json: o.Json = False,
 ) -> None:
     """Label photos or texts, or predict a table's rows. A failure is reported by name, and the others go on."""
-    stdout, style = sys.stdout, o.record_style(as_json, as_csv)
+    stdout, style, separator = sys.stdout, o.record_style(as_json, as_csv), None
+    if (piped := Path("-") in inputs) and len(inputs) > 1:
+        raise BadParameter("- stands for standard input, and takes no files beside it.")
     with working():
         from mcl_tasks import Regressor, open_model
         from mcl_tasks.opening import as_classifier, item_column, refuse
 
+        if piped:
+            refuse("standard input", text=text, path=path, sort_into=sort_into, html=html, sheet=sheet, plot=plot)
         opened = open_model(model, device=device, learner=method, **o.own_pooling(pooling))
         if isinstance(opened, Regressor):
             refuse("a regressor", threshold=threshold, text=text, path=path, sort_into=sort_into, html=html)
             options = o.given(sheet=sheet, decimal=decimal, dates=dates, level=level, plot=plot)
-            records = opened.records(inputs, **options)
+            records = opened.answers(arriving_lines(), **options) if piped else opened.records(inputs, **options)
         else:
             classifier = as_classifier(opened, model).set_params(**o.given(threshold=threshold))
             refuse("a classifier", decimal=decimal, dates=dates, level=level, plot=plot)
-            records = classifier.records(
-                inputs, column=item_column(text, path), sheet=sheet, sort_into=sort_into, html=html
+            options, separator = (
+                o.given(column=item_column(text, path), sheet=sheet, sort_into=sort_into, html=html),
+                classifier.separator_,
             )
+            records = classifier.answers(arriving_lines()) if piped else classifier.records(inputs, **options)
         with redirect_stdout(stdout):  # The records are made as they are printed.
-            failures = emit_records(records, style)
+            failures = emit_records(records, style, separator=separator, at_once=piped)
     if failures:
         raise Exit(1)
 
@@ -208,7 +240,10 @@ def edit(
     if changed:
         emit(value | {"model": str(out or model)}, [*lines, f"Model: {out or model}"], as_json)
     else:
-        listing = [f"{at:>5}  {each.label!s:<24} {each.name[:100]}" for at, each in enumerate(classifier.examples_)]
+        listing = [
+            f"{at:>5}  {_written(each.label, classifier):<24} {each.name[:100]}"
+            for at, each in enumerate(classifier.examples_)
+        ]
         emit(value | {"examples": [*map(asdict, classifier.examples_)]}, [*listing, *lines], as_json)
 
 

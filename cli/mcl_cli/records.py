@@ -1,5 +1,6 @@
 """Predictions on standard output. Users' text stays text, whether a terminal or a spreadsheet shows it."""
 
+import codecs
 import csv
 import io
 import json
@@ -14,12 +15,26 @@ from mcl_cli.output import escaped
 Record = dict[str, Any]
 """A photo's "path", or a row's "line", "inputs" and "others"; then the figures, and perhaps an "error"."""
 
-FIGURES = ("path", "label", "best", "probability", "familiarity", "prediction", "low", "high", "spread")
+FIGURES = ("path", "label", "labels", "best", "probability", "familiarity", "prediction", "low", "high", "spread")
 WIDEST = 40
 
 
-def emit_records(records: Iterable[Record], style: str) -> int:
-    """Print the records as "json", "csv" or "text", and return how many hold an error."""
+def arriving_lines() -> Iterator[list[str]]:
+    """Standard input, as many whole lines at a time as have come. It waits only when there is none."""
+    decoder, rest = codecs.getincrementaldecoder("utf-8-sig")("surrogateescape"), ""
+    while content := sys.stdin.buffer.read1():  # type: ignore[union-attr]
+        *lines, rest = (rest + decoder.decode(content)).split("\n")
+        if lines:
+            yield [line.removesuffix("\r") for line in lines]
+    if rest:
+        yield [rest]
+
+
+def emit_records(records: Iterable[Record], style: str, *, separator: str | None = None, at_once: bool = False) -> int:
+    """Print the records as "json", "csv" or "text", and return how many hold an error.
+
+    The `separator` stands between several labels. `at_once` prints each record as one line, as soon as it is there.
+    """
     failures = 0
 
     def reported() -> Iterator[Record]:
@@ -28,14 +43,19 @@ def emit_records(records: Iterable[Record], style: str) -> int:
             if "error" in record:
                 failures += 1
                 print(f"Error: {_shown(record['error'])}", file=sys.stderr)
+            if style == "csv" and record.get("labels") is not None:
+                record = record | {"labels": (separator or "").join(map(str, record["labels"]))}
             yield record
 
-    for line in {"json": _json, "csv": _csv, "text": _text}[style](reported()):
-        print(line)
+    for line in {"json": _json, "csv": _csv, "text": _text}[style](reported(), at_once):
+        print(line, flush=at_once)
     return failures
 
 
-def _json(records: Iterator[Record]) -> Iterator[str]:
+def _json(records: Iterator[Record], at_once: bool) -> Iterator[str]:
+    if at_once:
+        yield from (json.dumps(record, default=str) for record in records)
+        return
     last = "["
     for index, record in enumerate(records):
         yield last + "," * bool(index)
@@ -58,12 +78,12 @@ def _rows(records: Iterator[Record]) -> Iterator[Record]:
     return (record for record in records if "path" in record or "line" in record)
 
 
-def _grid(records: Iterator[Record]) -> Iterator[list[Any]]:
+def _grid(records: Iterator[Record], at_once: bool) -> Iterator[list[Any]]:
     """The headings and the rows. Files may differ in their columns, so rows wait for all; photos come at once."""
     rows = _rows(records)
     if not (first := next(rows, None)):
         return
-    held = [first] if "path" in first else [first, *rows]
+    held = [first] if at_once or "path" in first else [first, *rows]
     layout = sorted(dict.fromkeys(key for record in held for key in _cells(record)), key=lambda key: key[0])
     headings: dict[tuple[int, str], str] = {}
     taken = {name for group, name in layout if group == 1}
@@ -78,8 +98,8 @@ def _grid(records: Iterator[Record]) -> Iterator[list[Any]]:
         yield [cells.get(key) for key in layout]
 
 
-def _csv(records: Iterator[Record]) -> Iterator[str]:
-    for number, row in enumerate(_grid(records)):
+def _csv(records: Iterator[Record], at_once: bool) -> Iterator[str]:
+    for number, row in enumerate(_grid(records, at_once)):
         line = io.StringIO()
         if number == 0 and sys.platform == "win32" and not sys.stdout.isatty():
             line.write("\ufeff")  # Without this mark, Excel reads a file in the local code page.
@@ -95,17 +115,19 @@ def _inert(value: Any) -> Any:
     return "'" * bool(formula) + escaped(value, breaks=not sys.stdout.isatty())
 
 
-def _text(records: Iterator[Record]) -> Iterator[str]:
+def _text(records: Iterator[Record], at_once: bool) -> Iterator[str]:
     records = _rows(records)
     if not (first := next(records, None)):
         return
     records = chain([first], records)
-    if "path" in first or "label" in first:
+    if "path" in first or first.keys() & {"label", "labels"}:
         for record in records:
             item = [record["path"]] if "path" in record else record["inputs"].values()
             yield f"{_shown(_verdict(record)):<40} {' '.join(map(_shown, item))}"
+    elif at_once:
+        yield from (" ".join(_shown(value).rjust(12) for value in row) for row in _grid(records, at_once))
     else:
-        rows = [[_shown(value) for value in row] for row in _grid(records)]
+        rows = [[_shown(value) for value in row] for row in _grid(records, at_once)]
         widths = [min(WIDEST, max(12, *map(len, column))) for column in zip(*rows, strict=True)]
         yield from (" ".join(map(str.rjust, row, widths)) for row in rows)
 
@@ -116,7 +138,9 @@ def _shown(value: Any) -> str:
 
 def _verdict(record: Record) -> str:
     if "error" in record:
-        return "unreadable" if record.get("best") is None else "not copied"
+        return "unreadable" if record["familiarity"] is None else "not copied"
+    if "labels" in record:
+        return ", ".join(f"{record['probabilities'][each]:.0%} {each}" for each in record["labels"]) or "no label"
     if record["label"] is None:
         return f"unknown (nearest: {record['best']})"
     return f"{record['probability']:>4.0%} {record['label']}"

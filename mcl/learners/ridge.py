@@ -73,22 +73,17 @@ class ValuesHead(nn.Module):
 class ClassesHead(nn.Module):
     """The backbone's layers as kernels, scored by the leave-one-out loss: see `mcl.kernels`."""
 
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: Spec, balanced: bool) -> None:
         super().__init__()
-        self.layers = spec.layers
+        self.layers, self.balanced = spec.layers, balanced
         self.log_temperature = nn.Parameter(torch.zeros(()))
 
-    def scores(self, features: Tensor, support: Examples) -> Tensor:
-        return kernels.scores(self._by_layer(features, support))
-
-    def forward(self, features: Tensor, support: Examples, scores: Tensor | None = None) -> kernels.KernelRidge:
-        """Scoring is the slow part, so whoever keeps the `scores` may give them again."""
-        scores = self.scores(features, support) if scores is None else scores
+    def forward(self, features: Tensor, support: Examples) -> Predictor:
+        support = Examples(features.unflatten(2, (self.layers, -1)), support.y, support.mask)
         sharpness = self.log_temperature.exp() * kernels.sharpness(support.y.shape[-1])
-        return kernels.KernelRidge(self._by_layer(features, support), scores, sharpness)
-
-    def _by_layer(self, features: Tensor, support: Examples) -> Examples:
-        return Examples(features.unflatten(2, (self.layers, -1)), support.y, support.mask)
+        return kernels.solve(support, kernels.scores(support), sharpness, "discriminant" if self.balanced else "ridge")[
+            0
+        ]
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -107,6 +102,8 @@ class AMCLRidge(HeadLearner, Summarising):
     """False learns one set of prior scores for all tasks. A summary overfits when there are few tasks."""
     all_layers: bool = True
     """For classes, weigh all the layers that the backbone offers. False takes its own output alone."""
+    balanced: bool = True
+    """Let each class count alike, by discriminant analysis. False is ridge regression, which favours large ones."""
 
     def __post_init__(self) -> None:
         if self.all_layers and self.spec.layered:
@@ -118,7 +115,7 @@ class AMCLRidge(HeadLearner, Summarising):
         of_summary = "pooling", "summary_width", "deep_summary"
         if self.spec.kind == "classes":
             return *super().unused, *of_summary, "components", "beta", "ridge", "summarise"
-        return *super().unused, "all_layers", *(() if self.summarise else of_summary)
+        return *super().unused, "all_layers", "balanced", *(() if self.summarise else of_summary)
 
     def build(self) -> None:
         self.head: ClassesHead | ValuesHead
@@ -126,7 +123,7 @@ class AMCLRidge(HeadLearner, Summarising):
             for name in self.unused:
                 if getattr(self, name) != getattr(type(self), name):
                     logger.warning("For classes, '%s' has no use for '%s'.", self.method, name)
-            self.head = ClassesHead(self.spec)
+            self.head = ClassesHead(self.spec, self.balanced)
         else:
             self.components = self.components or self.spec.components or self.spec.width
             context = self.context_encoder() if self.summarise else None

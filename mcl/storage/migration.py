@@ -62,6 +62,7 @@ def model(notes: Json, version: int) -> Json:
         design["table"] = _with_ranges(design["table"])
     if "head" in design:  # The default classifier.
         design["learner"] = {"method": design.pop("head")}
+        design["learner"] |= {"balanced": False} if design["learner"]["method"] == "amcl-ridge" else {}
     else:
         design["learner"] = _on_one_layer(_unnoted(design["learner"]))
     if "table" in design:
@@ -87,8 +88,8 @@ def _unnoted(design: Json) -> Json:
 
 
 def _on_one_layer(learner: Json) -> Json:
-    """Before format 3, a run of `amcl-ridge` saw only its backbone's own output."""
-    return learner | {"all_layers": False} if _is_ridge(learner) else learner
+    """Before format 3, a run of `amcl-ridge` saw only its backbone's own output, and its classes were not balanced."""
+    return learner | {"all_layers": False, "balanced": False} if _is_ridge(learner) else learner
 
 
 def _kinds_alone(learner: Json) -> Json:

@@ -1,5 +1,6 @@
 """Which predictor a model file or a run is, and how it takes examples."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -55,6 +56,9 @@ def adapt(
     path: str | None = None,
     label: str | None = None,
     labels: str | Path | None = None,
+    separator: str | None = None,
+    classes: Sequence[str] = (),
+    prior: str | None = None,
     html: str | Path | None = None,
     device: str = "auto",
     learner: Any = None,
@@ -64,8 +68,8 @@ def adapt(
     """Save a predictor of these examples: class folders, a table, or a folder of photos with a table of `labels`.
 
     `start` is a run, or a model to add to, and may be `out` itself. `text`, `path` and `label` name columns.
-    `html` gets a classifier's contact sheet. `reading` is the table's `sheet`, and for a regressor its `decimal` and
-    `dates`.
+    `separator` and `classes` are as for `Classifier.add_table`. `html` gets a classifier's contact sheet.
+    `reading` is the table's `sheet`, and for a regressor its `decimal` and `dates`.
     """
     examples, out = Path(examples), Path(out)
     with files.locked(out):
@@ -75,20 +79,23 @@ def adapt(
         model = starting_model(start, backbone, text, device, learner, pooling)
         if isinstance(model, Regressor):
             refuse("a regressor", text=text, path=path, label=label, labels=labels, html=html)
+            refuse("a regressor", separator=separator, prior=prior, **{"class": classes or None})
             cast(Regressor, model).partial_fit(examples, **reading)  # Classifier's bases are untyped.
             model.save(out, overwrite=in_place)
             return model
         classifier, sheet = as_classifier(model, start), reading.pop("sheet", None)
         refuse("a classifier", **reading)
+        classifier.set_params(prior=prior or classifier.prior)
+        table: dict[str, Any] = {"label": label, "sheet": sheet, "separator": separator, "classes": classes}
         column = item_column(text, path)
         if labels:
-            classifier.add_table(labels, column=column, label=label, folder=examples, sheet=sheet)
+            classifier.add_table(labels, column=column, folder=examples, **table)
         elif examples.is_dir():
-            refuse("class folders", text=text, path=path, label=label, sheet=sheet)
-            classifier.add_folder(examples)
+            refuse("class folders", text=text, path=path, label=label, sheet=sheet, separator=separator)
+            classifier.add_folder(examples, classes=classes)
         else:
             try:
-                classifier.add_table(examples, column=column, label=label, sheet=sheet)
+                classifier.add_table(examples, column=column, **table)
             except UserError as error:
                 raise error if start or column else UserError(f"{error}\n{_WAYS}") from None
         save_with_sheet(classifier, out, html, overwrite=in_place)

@@ -89,9 +89,18 @@ class Input(ABC):
         """The file that an item is, if it is one."""
         return None
 
-    def describing(self, label: str) -> Any:
+    def describing(self, words: str) -> Any:
         """An item that a class's name alone gives as one more example of it, if there is one."""
         return None
+
+    def directions(self, names: list[str]) -> Tensor | None:
+        """Where the backbone can compare items with words: for each name, a vector [width] whose product with the unit
+        vector of an item's own output is a logit."""
+        return None
+
+    def whole(self) -> Self:
+        """The same input, but with nothing cut off an item that the backbone could be shown."""
+        return self
 
     def identity(self) -> str | None:
         """Equal for two inputs only if their `embed` is. None keeps the features out of the cache."""
@@ -108,6 +117,10 @@ class Input(ABC):
     def of_cell(self, cell: str, folder: Path) -> Any:
         """The item that a table's cell stands for. Files are looked for in `folder` first."""
         return cell
+
+    def of_line(self, line: str) -> Any:
+        """The item that a line of standard input stands for."""
+        return self.of_cell(line, Path())
 
 
 def one_column(X: Any) -> Iterable[Any]:

@@ -36,13 +36,19 @@ class Vectors(Input):
     def items(self, X: Any) -> Iterable[Any]:
         if issparse(X):
             return [*X.toarray()]
-        return np.asarray(X) if hasattr(X, "columns") else list(X) if isinstance(X, Tensor) else X
+        if hasattr(X, "__array__") and not isinstance(X, Tensor) and np.asarray(X).dtype.kind == "c":
+            raise UserError("Complex data not supported. Give the real and the imaginary parts side by side.")
+        return list(X) if isinstance(X, Tensor) else np.asarray(X) if hasattr(X, "__array__") else X
+
+    def of_line(self, line: str) -> list[str]:
+        """Numbers with commas or spaces between them, or a JSON list."""
+        return line.strip("[] ").replace(",", " ").split()
 
     def embed(self, items: list[Any]) -> list[Embedded | UserError]:
         return [_embedded(item) for item in items]
 
     def graph(self, features: Tensor) -> Graph:
-        return Graph(nn.Unflatten(1, features.shape[1:]), {"features": features[:2].flatten(1)})
+        return Graph(nn.Unflatten(1, features.shape[1:]), {"features": features[:1].flatten(1).repeat(2, 1)})
 
 
 def _embedded(item: Any) -> Embedded | UserError:

@@ -1,6 +1,5 @@
 """Texts as a classifier's input."""
 
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from hashlib import sha256
@@ -105,10 +104,8 @@ class Texts(Input):
         text = self._tidied(item)
         return text if isinstance(text, str) else None
 
-    def describing(self, label: str) -> str | None:
-        """A class's name says what its texts are about, unless it is a mere code."""
-        words = re.sub(r"(?<=[a-z])(?=[A-Z])|[_./-]", " ", label)
-        return words if re.search(r"[^\W\d]{3}", words) else None
+    def describing(self, words: str) -> str:
+        return words
 
     def identity(self) -> str:
         return repr((self.model, self.model.version, self.precision.possible))

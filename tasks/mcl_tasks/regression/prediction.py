@@ -1,6 +1,7 @@
 """A regressor's answer for some rows."""
 
-from collections.abc import Iterable, Iterator
+import csv
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 from torch import Tensor
 
+from mcl import UserError
 from mcl_tasks.inputs.tables.reading import Sheet
 from mcl_tasks.regression.outputs import Figures, Values
 
@@ -64,6 +66,36 @@ class Prediction:
                 "others": {name: cells[at] for name, cells in self.rows.others.items()},
                 **({"error": fault} if fault else {}),
             }
+
+
+def piped(
+    batches: Iterable[list[str]], predict: Callable[[pd.DataFrame], Prediction], inputs: list[str]
+) -> Iterator[dict[str, Any]]:
+    """One record for each line under the header, whatever is wrong with it or with those that came with it."""
+    header, separator, done = None, ",", 1
+
+    def records(rows: list[list[str]], columns: list[str]) -> list[dict[str, Any]]:
+        try:
+            if any(len(row) > len(columns) for row in rows):
+                raise UserError(f"The row has more cells than the header's {len(columns)}.")
+            return list(
+                predict(
+                    pd.DataFrame([row + [""] * (len(columns) - len(row)) for row in rows], columns=columns)
+                ).records()
+            )
+        except UserError as error:
+            if len(rows) > 1:
+                return [*records(rows[: len(rows) // 2], columns), *records(rows[len(rows) // 2 :], columns)]
+            return [{"inputs": dict.fromkeys(inputs, ""), **dict.fromkeys(FIGURES), "error": str(error)}]
+
+    for lines in batches:
+        if header is None:
+            separator = max(",;\t", key=lines[0].count)
+            header, lines = next(csv.reader(lines[:1], delimiter=separator)), lines[1:]
+        rows = [next(csv.reader([line], delimiter=separator), []) for line in lines]
+        for record in records(rows, header) if rows else ():
+            done += 1
+            yield record | {"line": done}
 
 
 def _columns(source: Any) -> Any:

@@ -32,7 +32,7 @@ from mcl_tasks.regression.layout import Layout
 from mcl_tasks.regression.measurements import check_named, unnamed
 from mcl_tasks.regression.outputs import LEVEL, Figures, check_level, interval, rounding, spec_for
 from mcl_tasks.regression.plots import MOST_PANELS, Panel, along_time, draw_series
-from mcl_tasks.regression.prediction import FIGURES, Asked, Prediction
+from mcl_tasks.regression.prediction import FIGURES, Asked, Prediction, piped
 from mcl_tasks.regression.series import MOST_KNOWN, grouped, predict_each, thinned
 from mcl_tasks.regression.strays import ABSURD
 from mcl_tasks.regression.suggestion import MOST_SUGGESTED, SIGNS, Goal, suggest
@@ -217,6 +217,11 @@ class Regressor(Model):
                 yield from predictions[-1].records()
         if plot and any(each.series for each in predictions):
             plotting.save(self.plot(*predictions), plot)
+
+    def answers(self, batches: Iterable[list[str]], **options: Any) -> Iterator[dict[str, Any]]:
+        """The same for lines of CSV that come a few at a time. The first is the header."""
+        check_level(options.get("level", LEVEL))
+        return piped(batches, lambda rows: self.predict(rows, **options), self._layout.x)
 
     def _known_rows(self) -> dict[str, Tensor]:
         places = grouped((name, at) for at, name in enumerate(self._series))

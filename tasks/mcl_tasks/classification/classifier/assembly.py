@@ -28,7 +28,7 @@ class Assembly:
     """A run's learner. Any other has learned nothing, and is built for whatever features come."""
 
     @staticmethod
-    def of_backbone(backbone: str | Path, device: str, mixed_precision: bool = True) -> "Assembly":
+    def of_backbone(backbone: str | Path, device: str, mixed_precision: bool = True, crop: bool = False) -> "Assembly":
         if not isinstance(backbone, str | Path) or backbone in BACKBONES:
             raise UserError("A classifier needs a trained backbone. Give a hub model, a model folder or a run.")
         if is_run(backbone):
@@ -36,6 +36,7 @@ class Assembly:
             return Assembly.of_design(design, None, device)
         name = backbone.absolute() if isinstance(backbone, Path) and backbone.is_dir() else backbone
         source = input_for(str(name), device, mixed_precision)
+        source = source if crop else source.whole()
         return Assembly(source, {"input": {"kind": source.kind, **source.design}, "learner": {"method": "amcl-ridge"}})
 
     @staticmethod
@@ -46,6 +47,7 @@ class Assembly:
         if tasks.get("backbone", OWN_OBJECT) == OWN_OBJECT:
             raise UserError(f"{run.folder} is not a run on images with a named backbone. Give one that is.")
         backbone = {name: tasks[name] for name in setting_names(Backbone) if name in tasks} | {"weights_from": None}
+        method |= {"balanced": True} if "balanced" in method else {}
         design = {"backbone": backbone, "learner": method, "ways": tasks["ways"], "shots": tasks["shots"]}
         return Assembly.of_design(design, run.best_weights(), device, **code)
 
@@ -68,14 +70,20 @@ class Assembly:
         design = design | {"backbone": backbone.settings | {"weights_from": None}, "learner": method}
         return Assembly(Photos(learner.encoder, device), design, learner.requires_grad_(False))
 
-    def head(self, shape: tuple[int, ...], ways: int) -> Head:
+    def head(self, shape: tuple[int, ...], ways: int, several: bool) -> Head:
         """For examples whose features each have this shape."""
         learner = self.trained
         if learner is None:
             as_given = class_spec(lambda extra: MLP([]), shape, ways, shots=1)
             learner = build_learner(self.design["learner"], replace(as_given, layers=shape[0]))
         assert isinstance(learner, HeadLearner)
-        return Head(learner.requires_grad_(False))
+        return Head(learner.requires_grad_(False), ways, several)
+
+    def balanced(self) -> "Assembly":
+        """A stored model may have a head that favours large classes. It keeps that only until it next changes."""
+        if self.trained or self.design["learner"].get("balanced", True):
+            return self
+        return replace(self, design=self.design | {"learner": self.design["learner"] | {"balanced": True}})
 
     def by_layer(self, features: Tensor) -> Tensor:
         """Features as [items, layers, width]."""

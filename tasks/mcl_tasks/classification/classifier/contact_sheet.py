@@ -5,6 +5,7 @@ import io
 from bisect import insort
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from hashlib import sha256
 from heapq import nsmallest
 from html import escape
 from importlib.resources import files as resources
@@ -14,6 +15,7 @@ from typing import Any
 
 from mcl import UserError, files
 from mcl_tasks.classification.classifier.knowledge import Knowledge
+from mcl_tasks.classification.classifier.labels import each_of
 from mcl_tasks.classification.classifier.piles import Record
 from mcl_tasks.inputs.images.reading import read_image
 from mcl_tasks.inputs.paths import shareable, without_folders
@@ -52,24 +54,33 @@ class LeastCertain:
 
 def _certainty(record: Record) -> tuple[bool, float]:
     """Those that failed come first, then the unknown ones, then the least probable."""
+    if "labels" in record:
+        margins = (abs(probability - 0.5) for probability in record.get("probabilities", {}).values())
+        return record["labels"] is not None, min(margins, default=0)
     return record["label"] is not None, record["probability"] or 0
 
 
-def _prediction(record: Record) -> Card:
+def _prediction(record: Record, separator: str) -> Card:
     if "error" in record:
         card = Card.of(record, record["error"])
         return replace(card, note=without_folders(card.note))
+    if "labels" in record:
+        note = ", ".join(f"{record['probabilities'][label]:.0%} {label}" for label in record["labels"])
+        return Card.of(record, note or "No label", _joined(record["labels"], separator) or None)
     if record["label"] is None:
         return Card.of(record, f"Unknown (nearest: {record['best']})", record["best"])
     return Card.of(record, f"{record['probability']:.0%} {record['best']}", record["best"])
 
 
-def _suspects(known: Knowledge) -> list[Card]:
+def _suspects(known: Knowledge, separator: str) -> Iterator[Card]:
     paths = {(example.name, example.label): example.path for example in known.examples}
-    return [
-        Card(paths[name, label], name, f"Labelled {label}, but looks like {guess}", guess)
-        for name, label, guess in known.review.suspects
-    ]
+    for name, label, guess in known.review.suspects:
+        given, likely = _joined(label, separator), _joined(guess, separator)
+        yield Card(paths[name, label], name, f"Labelled {given}, but looks like {likely}", likely)
+
+
+def _joined(labelling: Any, separator: str) -> str:
+    return separator.join(map(str, each_of(labelling)))
 
 
 def check_page(path: Path) -> None:
@@ -77,16 +88,24 @@ def check_page(path: Path) -> None:
 
 
 def write_contact_sheet(
-    path: Path, known: Knowledge | None, suggestions: Iterable[Record], predictions: Iterable[Record]
+    path: Path,
+    known: Knowledge | None,
+    suggestions: Iterable[Record],
+    predictions: Iterable[Record],
+    separator: str | None,
 ) -> None:
+    """The `separator` is given if an item may have several labels."""
+    doubtful = nsmallest(MOST_CARDS, predictions, key=_certainty)
     sections = {
         "Worth labelling": [*map(Card.of, suggestions)],
-        "Examples that look mislabelled": _suspects(known) if known else [],
-        "Predictions, least certain first": [*map(_prediction, nsmallest(MOST_CARDS, predictions, key=_certainty))],
+        "Examples that look mislabelled": [*_suspects(known, separator or "")] if known else [],
+        "Predictions, least certain first": [_prediction(each, separator or "") for each in doubtful],
     }
     classes = known.classes if known else []
     page = Template((resources(__package__) / "contact_sheet.html").read_text("utf-8")).substitute(
         classes="".join(f'<option value="{escape(str(label))}">' for label in classes),
+        separator=escape(separator or ""),
+        identity=sha256(repr(sections).encode()).hexdigest()[:16],
         sections="\n".join(_sections(sections)) or "<p>There is nothing to look over.</p>",
     )
     check_page(path)
@@ -112,7 +131,7 @@ def _figure(card: Card) -> str:
         f'<figure data-column="{"path" if card.path else "text"}" data-item="{escape(item)}">{shown}'
         f"<figcaption>{escape(card.note)}</figcaption>"
         f'<div><input list="classes" aria-label="Label" placeholder="Label">'
-        + (f'<button value="{guess}" title="Label as {guess}">&#10003;</button>' if guess else "")
+        + (f'<button value="{guess}" tabindex="-1" title="Label as {guess}">&#10003;</button>' if guess else "")
         + "</div></figure>"
     )
 

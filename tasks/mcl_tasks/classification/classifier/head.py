@@ -6,15 +6,15 @@ own output.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mcl import AMCLRidge, Examples, HeadLearner, Scope
-from mcl.kernels import KernelRidge
-from mcl.learners.metric import cosines
-from mcl.learners.ridge import ClassesHead
+from mcl import AMCLRidge, Examples, HeadLearner, Scope, kernels
+from mcl.kernels import KernelHead, Kernels
 from mcl.protocol import Predictor
 from mcl_tasks.inputs.images.encoder import ImageEncoder
 
@@ -25,55 +25,81 @@ Scores = tuple[float, ...]
 MOST_FOLDS = 200
 
 
+class Solution(NamedTuple):
+    kept: dict[str, Tensor]
+    """What a model file keeps, so that nothing is solved again."""
+    scores: Scores
+    logits: Tensor
+    """With `familiarity`, what the judge would say of each example, had it not seen that one."""
+    familiarity: Tensor
+
+
 @dataclass(frozen=True)
 class Head:
     learner: HeadLearner
+    ways: int
+    several: bool
+    """Whether an example may have any number of labels."""
 
     @property
-    def _kernels(self) -> ClassesHead | None:
-        """The default learner's head. Beside logits it gives scores to keep, its own doubt, and left-out answers."""
+    def _method(self) -> kernels.Method | None:
+        """How the layers' kernels are solved, or None where the learner has a head of another kind."""
+        if self.several:
+            return "several"
         if isinstance(self.learner, AMCLRidge) and self.learner.all_layers:
-            assert isinstance(self.learner.head, ClassesHead)
-            return self.learner.head
+            return "discriminant" if self.learner.balanced else "ridge"
         return None
 
     @property
     def lowest_threshold(self) -> float:
         """Of familiarity. Both were chosen on validation classes, with the default backbone."""
-        return 0.05 if self._kernels else 0.12
+        return 0.05 if self._method else 0.12
 
-    def cooling(self, shots: float) -> float:
-        """The right temperature, over the one that suits the examples left out.
+    def solve(self, support: Examples) -> Solution:
+        units, y = self._units(support.x[0]), support.y[0]
+        class_sums, counts = y.T @ units, y.sum(0)
+        kept = {"means": F.normalize(class_sums, dim=-1) * _allowance(class_sums, counts, counts)[:, None]}
+        if self._method:
+            layered = self._by_layer(support)
+            scores = kernels.scores(layered, several=self.several)
+            head, left_out = kernels.solve(layered, scores, self.sharpness, self._method)
+            kept |= {name: getattr(head.kernels, name) for name in ("centre", "spread", "places")}
+            kept |= {"weights": head.weights, "bias": head.bias}
+            logits, layer_scores = left_out()[0], tuple(scores[0].tolist())
+        else:
+            logits, layer_scores = self._by_folds(support), ()
 
-        An example left out meets its own class one short, and ridge regression favours the larger classes.
-        """
-        return 1 - 0.65 / shots if self._kernels else 1.0
-
-    def scores(self, support: Examples) -> Scores:
-        """The layers' scores. They are slow to fit, so a model file keeps them."""
-        return tuple(self._kernels.scores(self._refined(support.x), support)[0].tolist()) if self._kernels else ()
+        products, own_square = units @ class_sums.T, units.square().sum(-1, keepdim=True)
+        lengths = (class_sums.square().sum(-1) - y * (2 * products - own_square)).clamp(min=1e-9).sqrt()
+        cosines = (products - y * own_square) / lengths * _allowance(class_sums, counts, counts - y)
+        return Solution(kept, layer_scores, logits, self._familiarity(cosines, logits))
 
     @torch.no_grad()
-    def fit(self, support: Examples, scores: Scores) -> Judge:
-        predictor = self._predictor(support, scores)
-        class_sums = support.y[0].T @ self._units(support.x[0])
+    def judge(self, support: Examples, scores: Scores, kept: dict[str, Tensor]) -> Judge:
+        """Whatever was not `kept` is worked out again."""
+        predictor = self._predictor(support, torch.tensor([scores]), kept)
+        means = kept["means"] if kept else F.normalize(support.y[0].T @ self._units(support.x[0]), dim=-1)
 
         def judge(features: Tensor) -> tuple[Tensor, Tensor]:
             logits = predictor(self._refined(features[None]))[0]
-            return logits, self._familiarity(cosines(self._units(features), class_sums), logits, predictor)
+            return logits, self._familiarity(self._units(features) @ means.T, logits)
 
         return judge
 
-    @torch.no_grad()
-    def left_out(self, support: Examples, scores: Scores) -> tuple[Tensor, Tensor]:
-        """What the judge would say of each example, had it not seen that one."""
-        predictor = self._predictor(support, scores)
-        logits = predictor.left_out()[0] if isinstance(predictor, KernelRidge) else self._by_folds(support)
-        units, y = self._units(support.x[0]), support.y[0]
-        class_sums = y.T @ units
-        to_own_class = F.cosine_similarity(units, y @ class_sums - units)
-        to_classes = torch.where(y > 0, to_own_class[:, None], cosines(units, class_sums))
-        return logits, self._familiarity(to_classes, logits, predictor)
+    @cached_property
+    def sharpness(self) -> float:
+        """From the kernels' outputs to logits."""
+        learned = self.learner.state_dict().get("head.log_temperature", torch.zeros(()))
+        return float(learned.exp()) * kernels.sharpness(self.ways)
+
+    def _predictor(self, support: Examples, scores: Tensor, kept: dict[str, Tensor]) -> Predictor:
+        if not self._method:
+            return self.learner.fit(self._refined(support.x), support, Scope())
+        layered = self._by_layer(support)
+        if not kept:
+            return kernels.solve(layered, scores, self.sharpness, self._method)[0]
+        anchored = Kernels.at(layered.x, layered.mask, kept["centre"], kept["spread"], kept["places"])
+        return KernelHead(anchored, scores, kept["weights"], kept["bias"], self.sharpness)
 
     def _by_folds(self, support: Examples) -> Tensor:
         """Each fold masks the examples left out. Up to `MOST_FOLDS` examples, that is one each."""
@@ -88,10 +114,8 @@ class Head:
             logits[out] = predictor(features[:, out])[0]
         return logits
 
-    def _predictor(self, support: Examples, scores: Scores) -> Predictor:
-        if self._kernels:
-            return self._kernels.forward(self._refined(support.x), support, torch.tensor([scores]))
-        return self.learner.fit(self._refined(support.x), support, Scope())
+    def _by_layer(self, support: Examples) -> Examples:
+        return Examples(self._refined(support.x).unflatten(2, (self.learner.spec.layers, -1)), support.y, support.mask)
 
     def _refined(self, features: Tensor) -> Tensor:
         """As the learner's `fit` takes them: [tasks, items, width]."""
@@ -103,9 +127,17 @@ class Head:
         spec = self.learner.spec
         return F.normalize(features.flatten(1)[:, : spec.width // spec.layers], dim=-1)
 
-    def _familiarity(self, to_classes: Tensor, logits: Tensor, predictor: Predictor) -> Tensor:
-        """Ridge regression's highest output falls far from the examples, so its root counts too."""
-        nearest = to_classes.amax(-1)
-        if self._kernels and isinstance(predictor, KernelRidge):
-            return nearest * (logits.amax(-1) / predictor.sharpness).clamp(0, 1).sqrt()
-        return nearest
+    def _familiarity(self, cosines: Tensor, logits: Tensor) -> Tensor:
+        """The kernels' highest output falls far from the examples, so its root counts too."""
+        nearest = cosines.amax(-1).clamp(max=1)
+        if not self._method:
+            return nearest
+        return nearest * (logits.amax(-1) / self.sharpness).clamp(0, 1).sqrt()
+
+
+def _allowance(class_sums: Tensor, counts: Tensor, sizes: Tensor) -> Tensor:
+    """A new member is further from the mean of a few than from that of many. This brings its cosine to a class of
+    each of these `sizes` up to what the largest class would give."""
+    pairs = counts * (counts - 1)
+    within = ((class_sums.square().sum(-1) - counts).sum() / pairs.sum()).clamp(0.1, 1) if pairs.any() else 1.0
+    return ((within + (1 - within) / sizes.clamp(min=1)) / (within + (1 - within) / counts.max().clamp(min=1))).sqrt()

@@ -5,8 +5,11 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, product
+from math import prod
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from mcl import UserError
 from mcl.errors import listed
@@ -72,6 +75,16 @@ def read_pile(source: Input, paths: Sequence[Path], columns: list[str], sheet: s
                 raise empty
             entries.append(Entry(empty, {"path": str(path)}))
     return entries
+
+
+def read_line(source: Input, line: str, number: int, shape: Sequence[int] | None) -> Entry:
+    """One line of standard input. A vector's numbers take the `shape` that the examples have."""
+    item = source.of_line(line)
+    if isinstance(item, list) and shape:
+        expected = f"Expected {prod(shape)} numbers, but got {len(item)}."
+        item = np.reshape(item, shape) if len(item) == prod(shape) else UserError(f"Line {number}: {expected}")
+    row = {"line": number, "inputs": {(*source.columns, source.kind)[0]: line}, "others": {}}
+    return Entry(item, {"path": line} if "path" in source.columns else row, row=f"Line {number}")
 
 
 def read_table(

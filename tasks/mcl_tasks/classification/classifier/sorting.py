@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from mcl import UserError, files
+from mcl_tasks.classification.classifier.labels import each_of
 from mcl_tasks.classification.classifier.piles import UNKNOWN_FOLDER, Entry, Record
 
 logger = logging.getLogger(__name__)
@@ -50,7 +51,10 @@ def sorted_into(folder: Path, records: Iterable[Record]) -> Iterator[Record]:
                 kept += 1
             else:
                 try:
-                    _copy(source, folder, UNKNOWN_FOLDER if record["label"] is None else folder_name(record["label"]))
+                    for name in [*map(folder_name, each_of(record.get("labels", record.get("label"))))] or [
+                        UNKNOWN_FOLDER
+                    ]:
+                        _copy(source, folder, name)
                 except UserError as error:
                     record = record | {"error": str(error)}
         yield record

@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from hashlib import file_digest, sha256
 from pathlib import Path, PureWindowsPath
 from typing import Any, Self
@@ -17,9 +17,11 @@ from torch import Tensor, nn
 
 from mcl import Scope, UserError
 from mcl_tasks.inputs.base import Embedded, Graph, Input, one_column
+from mcl_tasks.inputs.images.captions import directions, has_text_tower
 from mcl_tasks.inputs.images.encoder import ImageEncoder
 from mcl_tasks.inputs.images.hub import DEFAULT_BACKBONE, HubEncoder, HubModel
 from mcl_tasks.inputs.images.levels import CHANNELS
+from mcl_tasks.inputs.images.preprocessing import Preprocessing
 from mcl_tasks.inputs.images.reading import READER_VERSION, Picture, image_files, read_image
 from mcl_tasks.inputs.paths import ALIASED, followed
 from mcl_tasks.inputs.precision import Precision
@@ -118,6 +120,19 @@ class Photos(Input):
 
     def file(self, item: Picture) -> Path | None:
         return Path(item) if isinstance(item, str | os.PathLike) else None
+
+    def directions(self, names: list[str]) -> Tensor | None:
+        usable = self.hub and getattr(self.encoder.backbone, "layers", None) is True and has_text_tower(self.hub)
+        return directions(self.hub, names) if self.hub and usable else None
+
+    def whole(self) -> Self:
+        """Photos are squeezed into the square, which does better on validation classes than a border around them."""
+        if not (self.hub and self.preprocess.resize):
+            return self
+        squeezing = Preprocessing(self.preprocess.size, resample=self.preprocess.resample)
+        return self.of_design(
+            self.design | {"model": replace(self.hub, preprocessing=squeezing)}, self.precision.wanted_device
+        )
 
     def identity(self) -> str:
         layers = getattr(self.encoder.backbone, "layers", None) is True
