@@ -16,6 +16,8 @@ THRESHOLD_MARGIN = 0.8
 SURE_OF_A_MISTAKE, SURE_OF_A_LABEL = 0.8, 0.95
 NAME_WEIGHT = 2.0
 """Of a backbone's own logits for the classes' names, until there are examples enough to tell."""
+NAME_PRIOR = 8.0
+"""The nats by which the examples must speak for dropping the names, or for doubling their weight."""
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,8 @@ def best_temperature(logits: Tensor, labels: Tensor, of_names: Tensor | None = N
 
     def loss(choice: tuple[float, float]) -> float:
         together = logits / choice[0] + (0 if of_names is None else choice[1] * of_names)
-        return float(F.cross_entropy(together, labels, label_smoothing=smoothing, reduction="none") @ shares)
+        fit = F.cross_entropy(together, labels, label_smoothing=smoothing, reduction="none") @ shares
+        return float(fit) + NAME_PRIOR * smoothing * abs(choice[1] / NAME_WEIGHT - 1)
 
     temperatures: list[float] = torch.logspace(-1.5, 1.5, 121).tolist()
     return min(product(temperatures, weights), key=loss)
