@@ -5,6 +5,7 @@ python benchmarks/classifier.py DATA [photos] [unequal] [texts] [several] [names
 DATA holds eurosat, textures and clothing as class folders, intents/banking77-{train,test}.csv and nlupp-banking.csv.
 """
 
+import logging
 import sys
 import warnings
 from collections import defaultdict
@@ -216,6 +217,7 @@ def texts(data):
 
 
 if __name__ == "__main__":
+    logging.disable(logging.WARNING)
     parts = {part.__name__: part for part in (photos, unequal, texts, several, names, loading)}
     for name in sys.argv[2:] or parts:
         parts[name](Path(sys.argv[1]))

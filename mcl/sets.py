@@ -10,7 +10,6 @@ from math import log, pi
 from typing import Any
 
 import torch
-from scipy.fft import next_fast_len
 from torch import Tensor, nn
 
 from mcl.errors import UserError
@@ -106,6 +105,8 @@ class Fading(nn.Module):
 
     def prefixes(self, items: Tensor) -> Tensor:
         """Each sum is a convolution along the steps, which one FFT does for a whole trial."""
+        from scipy.fft import next_fast_len
+
         steps = items.shape[1]
         size = next_fast_len(2 * steps - 1, real=True)
         waves = torch.stack(self._waves(torch.arange(steps).to(items)[:, None])).mT

@@ -1,4 +1,4 @@
-"""benchmarks/distil.py, which trains the FC100 result's backbone."""
+"""benchmarks/from_scratch/distil.py, which trains the FC100 result's backbone."""
 
 import runpy
 from pathlib import Path
@@ -10,7 +10,7 @@ import torch.nn.functional as F
 import mcl
 from mcl.storage.runs import Run
 
-SCRIPT = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "distil.py"))
+SCRIPT = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "from_scratch" / "distil.py"))
 BRIEF = "--set validations=1 --set validation_episodes=2 --set episodes=2 --set group=8"
 
 

@@ -1,4 +1,4 @@
-"""benchmarks/places.py, the last stages of the miniImageNet results' backbone."""
+"""benchmarks/from_scratch/places.py, the last stages of the miniImageNet results' backbone."""
 
 import runpy
 from pathlib import Path
@@ -9,7 +9,7 @@ import torch
 import mcl
 from mcl.storage.runs import Run
 
-SCRIPT = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "places.py"))
+SCRIPT = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "from_scratch" / "places.py"))
 
 
 def test_the_margin_favours_the_right_class():

@@ -1,5 +1,7 @@
 """The `mcl` command: parse, call the library, print. A command imports torch only when it runs."""
 
+import atexit
+import gc
 import io
 import sys
 from collections import Counter
@@ -38,6 +40,10 @@ for command in (
 
 
 def main() -> None:
+    # Importing the libraries makes a million objects that stay. By default the collector looks through them again and
+    # again, and once more at the end, which is a third of a short command's time.
+    gc.set_threshold(500_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A file gets UTF-8, since the code page that Windows would give it may lack a user's letters.
         encoding = sys.stdout.encoding if sys.stdout.isatty() else "utf-8"

@@ -4,7 +4,7 @@ import sys
 from contextlib import redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, BadParameter, Exit, Option
 
@@ -14,6 +14,8 @@ from mcl_cli.records import Record, arriving_lines, emit_records
 
 if TYPE_CHECKING:
     from mcl_tasks import Classifier
+
+NO_MODEL = "Check the path, or make a model with: mcl adapt EXAMPLES --out MODEL"
 
 Model = Annotated[Path, Argument(help="What 'mcl adapt' saved.", show_default=False)]
 Inputs = Annotated[list[Path], Argument(metavar="INPUT...", help="Photos, folders of photos, or tables.")]
@@ -54,17 +56,16 @@ def suggest(
 ) -> None:
     """Name the photos or texts that are most worth labelling, or the experiments to run next."""
     style, goal = o.record_style(as_json, as_csv), o.goal(maximise, minimise)
+    o.check_found(inputs)
     with working():
-        from mcl_tasks import Regressor
-        from mcl_tasks.opening import as_classifier, item_column, refuse, starting_model
+        from mcl_tasks.opening import as_classifier, is_regressor, item_column, refuse, starting_model
 
         model = starting_model(start, backbone, text, device, method, **o.own_pooling(pooling))
-        if of_rows := isinstance(model, Regressor):
+        if is_regressor(model):
             refuse("a regressor", text=text, path=path, html=html, **{"class": classes})
             if len(inputs) > 1:
                 raise BadParameter("the candidates are one table. Join these into one.")
-            regressor = cast(Regressor, model)  # Classifier's bases are untyped.
-            records = regressor.suggestions(inputs[0], count or 1, goal, sheet=sheet, decimal=decimal, dates=dates)
+            records = model.suggestions(inputs[0], count or 1, goal, sheet=sheet, decimal=decimal, dates=dates)
         else:
             classifier = as_classifier(model, start)
             refuse("a classifier", maximise=maximise or None, minimise=minimise or None, decimal=decimal, dates=dates)
@@ -73,7 +74,7 @@ def suggest(
             records = classifier.suggestions(inputs, count or 30, column=item_column(text, path), sheet=sheet)
             if html:
                 classifier.write_contact_sheet(html, suggestions=records)
-    if of_rows or as_json:
+    if is_regressor(model) or as_json:
         emit_records(records, style)
     elif as_csv:
         emit_records((each | {"label": ""} for each in records), style)
@@ -115,14 +116,14 @@ def adapt(
 ) -> None:
     """Turn a few labelled photos, texts or rows into a saved predictor."""
     with working():
-        import mcl_tasks
+        from mcl_tasks.opening import adapt, as_classifier, is_regressor
 
         columns = o.given(text=text, path=path, label=label, labels=labels, sheet=sheet, decimal=decimal, dates=dates)
         others: dict[str, Any] = {"html": html, "learner": method} | o.own_pooling(pooling)
         others |= o.given(separator=separator, classes=classes, prior=prior)
-        model = mcl_tasks.adapt(examples, out, start=start, backbone=backbone, device=device, **others, **columns)
-        if isinstance(model, mcl_tasks.Classifier):
-            value, lines = _about_classifier(model)
+        model = adapt(examples, out, start=start, backbone=backbone, device=device, **others, **columns)
+        if not is_regressor(model):
+            value, lines = _about_classifier(as_classifier(model, out))
         else:
             counts = model.counts_
             value, lines = {"series": counts}, [f"Adapted to {sum(counts.values())} rows of {len(counts)} series."]
@@ -181,14 +182,16 @@ def predict(
     stdout, style, separator = sys.stdout, o.record_style(as_json, as_csv), None
     if (piped := Path("-") in inputs) and len(inputs) > 1:
         raise BadParameter("- stands for standard input, and takes no files beside it.")
+    o.check_found([model], NO_MODEL)
+    if not piped and style == "text":  # The other forms give each missing file a record.
+        o.check_found(inputs)
     with working():
-        from mcl_tasks import Regressor, open_model
-        from mcl_tasks.opening import as_classifier, item_column, refuse
+        from mcl_tasks.opening import as_classifier, is_regressor, item_column, open_model, refuse
 
         if piped:
             refuse("standard input", text=text, path=path, sort_into=sort_into, html=html, sheet=sheet, plot=plot)
         opened = open_model(model, device=device, learner=method, **o.own_pooling(pooling))
-        if isinstance(opened, Regressor):
+        if is_regressor(opened):
             refuse("a regressor", threshold=threshold, text=text, path=path, sort_into=sort_into, html=html)
             options = o.given(sheet=sheet, decimal=decimal, dates=dates, level=level, plot=plot)
             records = opened.answers(arriving_lines(), **options) if piped else opened.records(inputs, **options)
@@ -223,6 +226,7 @@ def edit(
     Each flag can repeat. Examples are changed before classes, and either all are saved or none.
     """
     changed, relabelled, renamed = relabel or remove or rename or drop or out, _pairs(relabel), _pairs(rename)
+    o.check_found([model], NO_MODEL)
     with working():
         from mcl.files import locked
         from mcl_tasks import Classifier
@@ -263,12 +267,12 @@ def export(
     pooling: o.OwnPooling = None,
 ) -> None:
     """Write a model as ONNX, for use without this package."""
+    o.check_found([model], NO_MODEL)
     with working():
-        from mcl_tasks import Regressor, open_model
-        from mcl_tasks.opening import refuse
+        from mcl_tasks.opening import is_regressor, open_model, refuse
 
         opened = open_model(model, device="cpu", learner=method, **o.own_pooling(pooling))
-        if not isinstance(opened, Regressor):
+        if not is_regressor(opened):
             refuse(f"a {opened.kind}", series=series)
         opened.export(out, **o.given(series=series))
     emit(None, [f"Wrote {out}"], False)

@@ -1,6 +1,9 @@
 """The flags that commands share, and the settings that they amount to."""
 
+import os
+import sys
 import tomllib
+from collections.abc import Sequence
 from enum import StrEnum
 from itertools import combinations
 from pathlib import Path
@@ -8,12 +11,16 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, BadParameter, Option
 
+from mcl_cli.output import escaped
+
 
 class Style(StrEnum):
     text = "text"
     markdown = "markdown"
     latex = "latex"
 
+
+NO_RUN = "Give the folder that a training command printed."
 
 Runs = Annotated[list[Path], Argument(metavar="RUN...", show_default=False)]
 Format = Annotated[Style | None, Option("--format", help="Print a table in this form.")]
@@ -84,6 +91,13 @@ def assigned(texts: list[str] | None) -> dict[str, str]:
     return once_each(pairs)
 
 
+def check_found(paths: Sequence[Path | None], remedy: str = "Check the path.") -> None:
+    """Refuse a mistyped name before the libraries load. If only some are missing, the work names them, and goes on."""
+    named = [path for path in paths if path]
+    if named and not any(map(os.path.exists, named)):
+        sys.exit(f"Error: There is no file or folder {escaped(str(named[0])[:500])}. {remedy}")
+
+
 def check_one_form(as_json: bool, other: object, flag: str) -> None:
     if as_json and other:
         raise BadParameter(f"the output has one form. Give --json or {flag}, but not both.")
@@ -113,6 +127,7 @@ def given(**flags: Any) -> dict[str, Any]:
 
 def gather(config: Path | None, assignments: list[str] | None, **flags: Any) -> dict[str, Any]:
     """The config file's settings, then --set's, then the flags that were given."""
+    check_found([config])
     from mcl import UserError
     from mcl.settings import same_setting
 

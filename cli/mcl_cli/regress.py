@@ -33,6 +33,7 @@ def regress(
     as_json: o.Json = False,
 ) -> None:
     """Train, test and plot on sinusoids, or on a table."""
+    o.check_found([table], "Give the table's path with --table.")
     settings = o.gather(config, assignments, method=method, preset=preset, steps=steps, seed=seed)
     settings |= o.given(shots=shots, table=table, task=task, x=x, y=y, categorical=categorical)
     settings |= o.given(decimal=decimal, dates=dates, sheet=sheet, goal=o.goal(maximise, minimise))

@@ -27,6 +27,7 @@ def evaluate(
 ) -> None:
     """Test runs again. Several give a paired comparison with the first."""
     o.check_one_form(as_json, style, "--format")
+    o.check_found(folders, o.NO_RUN)
     with working():
         from mcl.storage.runs import Run
         from mcl.training.results import paired
@@ -60,6 +61,7 @@ def resume(
     as_json: o.Json = False,
 ) -> None:
     """Go on after an interruption, to the result of an unbroken run. With --steps, train a run longer."""
+    o.check_found([folder], o.NO_RUN)
     with working():
         from mcl.storage.runs import Run
         from mcl_tasks.experiments.experiment import resume

@@ -1,29 +1,36 @@
 """Which predictor a model file or a run is, and how it takes examples."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, cast
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, TypeGuard, cast
 
 from mcl import UserError, files
 from mcl.storage.models import ModelFile
 from mcl.storage.runs import Run
-from mcl_tasks.classification.classifier.model import Classifier
-from mcl_tasks.regression.regressor import Regressor
-from mcl_tasks.reinforcement.agent import Agent
-from mcl_tasks.reinforcement.policy import Policy
+from mcl_tasks.model import Model
 
-AnyModel = Classifier | Regressor | Agent | Policy
+if TYPE_CHECKING:
+    from mcl_tasks.classification.classifier.model import Classifier
+    from mcl_tasks.regression.regressor import Regressor
+    from mcl_tasks.reinforcement.agent import Agent
+    from mcl_tasks.reinforcement.policy import Policy
 
-BY_KIND: dict[str, Any] = {"classifier": Classifier, "regressor": Regressor, "agent": Agent, "policy": Policy}
-BY_TASKS: dict[str, Any] = {
-    "images": Classifier,
-    "pretraining": Classifier,
-    "table": Regressor,
-    "reinforcement": Policy,
+BY_KIND = {
+    "classifier": "mcl_tasks.classification.classifier.model:Classifier",
+    "regressor": "mcl_tasks.regression.regressor:Regressor",
+    "agent": "mcl_tasks.reinforcement.agent:Agent",
+    "policy": "mcl_tasks.reinforcement.policy:Policy",
 }
+"""Only the one that is opened is imported, since each brings libraries of its own."""
+BY_TASKS = {"images": "classifier", "pretraining": "classifier", "table": "regressor", "reinforcement": "policy"}
 
 
-def open_model(path: str | Path, *, device: str = "auto", learner: Any = None, **code: Any) -> AnyModel:
+def open_model(
+    path: str | Path, *, device: str = "auto", learner: Any = None, **code: Any
+) -> Classifier | Regressor | Agent | Policy:
     """The predictor in a model file, or a run's before it has any examples.
 
     A learner's class or a `pooling` of your own must be given again.
@@ -31,19 +38,19 @@ def open_model(path: str | Path, *, device: str = "auto", learner: Any = None, *
     path = Path(path)
     if is_run := Run(path).metrics_file.exists():
         tasks = Run(path).config["tasks"]
-        cls = BY_TASKS.get(tasks["name"])
-        if not cls:
+        if tasks["name"] not in BY_TASKS:
             raise UserError(f"{path} is a run on {tasks['name']}. Give one on images, on a table or in an environment.")
-        if cls is Policy and tasks.get("online"):
-            cls = Agent
-    elif not (cls := BY_KIND.get(kind := ModelFile.read(path).kind)):
+        kind = "agent" if tasks.get("online") else BY_TASKS[tasks["name"]]
+    elif (kind := ModelFile.read(path).kind) not in BY_KIND:
         raise UserError(f"{path} holds a {kind}, which this release does not know. Upgrade mcl-toolkit.")
-    if cls is Classifier:
+    cls = resolve_name(BY_KIND[kind])
+    if kind == "classifier":
         code["device"] = device
     elif device not in ("auto", "cpu"):
         raise UserError(f"A {cls.__name__} answers on the CPU. Leave out --device.")
-    model: AnyModel = (cls.from_run if is_run else cls.load)(path, learner=learner, **code)
-    return model
+    return cast(
+        "Classifier | Regressor | Agent | Policy", (cls.from_run if is_run else cls.load)(path, learner=learner, **code)
+    )
 
 
 def adapt(
@@ -77,10 +84,10 @@ def adapt(
         if not in_place:
             files.check_free(out)
         model = starting_model(start, backbone, text, device, learner, pooling)
-        if isinstance(model, Regressor):
+        if is_regressor(model):
             refuse("a regressor", text=text, path=path, label=label, labels=labels, html=html)
             refuse("a regressor", separator=separator, prior=prior, **{"class": classes or None})
-            cast(Regressor, model).partial_fit(examples, **reading)  # Classifier's bases are untyped.
+            model.partial_fit(examples, **reading)
             model.save(out, overwrite=in_place)
             return model
         classifier, sheet = as_classifier(model, start), reading.pop("sheet", None)
@@ -131,22 +138,28 @@ def starting_model(
     device: str,
     learner: Any,
     pooling: Any = None,
-) -> AnyModel:
+) -> Model:
     """What `start` holds, or else a new classifier. To name a column of texts is to ask for their usual backbone."""
     if not start:
         refuse("a new classifier", method=learner, set=pooling)
-        return Classifier(backbone or ("texts" if text else "photos"), device=device)
+        return cast(
+            Model, resolve_name(BY_KIND["classifier"])(backbone or ("texts" if text else "photos"), device=device)
+        )
     if backbone:
         raise UserError("--from brings its own backbone. Give it or --backbone, but not both.")
     return open_model(start, device=device, learner=learner, **({} if pooling is None else {"pooling": pooling}))
 
 
-def as_classifier(model: AnyModel, path: str | Path | None) -> Classifier:
-    if isinstance(model, Regressor):
+def is_regressor(model: Model) -> TypeGuard[Regressor]:
+    return model.kind == "regressor"
+
+
+def as_classifier(model: Model, path: str | Path | None) -> Classifier:
+    if is_regressor(model):
         raise UserError(f"{path} predicts numbers, but this needs a classifier.")
-    if not isinstance(model, Classifier):
+    if model.kind != "classifier":
         raise UserError(f"{path} adapts and answers by acting in an environment. Use it from Python.")
-    return model
+    return cast("Classifier", model)
 
 
 def refuse(what: str, **flags: Any) -> None:

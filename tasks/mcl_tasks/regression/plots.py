@@ -21,8 +21,6 @@ from mcl_tasks.regression.series import predict_each
 from mcl_tasks.regression.sinusoid import LIMIT, Sinusoid
 from mcl_tasks.regression.table import Table
 
-MOST_PANELS = 12
-
 
 @torch.no_grad()
 def sinusoid_plots(tasks: Sinusoid, learner: Learner) -> dict[str, Figure]:

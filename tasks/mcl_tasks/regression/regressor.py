@@ -6,11 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
 from numbers import Integral
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
-from matplotlib.figure import Figure
 from pydantic import TypeAdapter
 from torch import Tensor
 
@@ -20,7 +19,6 @@ from mcl.learners.processes.mixture import AMCLProcess
 from mcl.storage.building import build_learner
 from mcl.storage.models import ModelFile
 from mcl.storage.runs import Run
-from mcl_tasks import plotting
 from mcl_tasks.inputs.tables.columns import filled_cells
 from mcl_tasks.inputs.tables.dates import DateOrder
 from mcl_tasks.inputs.tables.numbers import DecimalMark
@@ -31,12 +29,15 @@ from mcl_tasks.regression.gaps import filled, likeliest, predict_over, stand_ins
 from mcl_tasks.regression.layout import Layout
 from mcl_tasks.regression.measurements import check_named, unnamed
 from mcl_tasks.regression.outputs import LEVEL, Figures, check_level, interval, rounding, spec_for
-from mcl_tasks.regression.plots import MOST_PANELS, Panel, along_time, draw_series
 from mcl_tasks.regression.prediction import FIGURES, Asked, Prediction, piped
 from mcl_tasks.regression.series import MOST_KNOWN, grouped, predict_each, thinned
 from mcl_tasks.regression.strays import ABSURD
 from mcl_tasks.regression.suggestion import MOST_SUGGESTED, SIGNS, Goal, suggest
-from mcl_tasks.regression.table import Table
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+MOST_PANELS = 12
 
 Rows = Any
 """A file, a data frame or a dict of columns."""
@@ -65,7 +66,7 @@ class Regressor(Model):
     @classmethod
     def from_run(cls, run: str | Path, **code: Any) -> Self:
         config = Run(run).config
-        if config["tasks"]["name"] != Table.name:
+        if config["tasks"]["name"] != "table":
             raise UserError(f"{run} is not a run on a table. Make one with: mcl regress --table FILE")
         table = {name: value for name, value in config["tasks"].items() if name in Layout.__annotations__}
         return cls({"table": table, "learner": config["learner"]}, Run(run).best_weights(), **code)
@@ -185,8 +186,10 @@ class Regressor(Model):
             logger.warning(f"Only {len(places)} of the candidates have not been tried.")
         return model, asked, places
 
-    def plot(self, *predictions: Prediction) -> Figure:
+    def plot(self, *predictions: Prediction) -> "Figure":
         """Each series of these predictions (the first twelve), with its known rows and its band."""
+        from mcl_tasks.regression.plots import Panel, along_time, draw_series
+
         asked: dict[str, list[Tensor]] = grouped(pair for each in predictions for pair in each.series.items())
         if not asked:
             raise UserError("No row could be predicted, so there is nothing to plot.")
@@ -206,6 +209,8 @@ class Regressor(Model):
         if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
             raise UserError(f"A plot is a .png, .svg or .pdf file, and {plot} is not. Choose another name.")
         if plot:
+            from mcl_tasks import plotting  # It brings matplotlib, which other predictions need not wait for.
+
             plotting.check_replaceable(plot)
         predictions = []
         for path in paths:

@@ -43,7 +43,7 @@ class Review:
     """With several labels, a logit has the `offset` added, and a label holds from this probability on."""
 
     def logits(self, of_examples: Tensor, of_names: Tensor) -> Tensor:
-        return of_examples / self.temperature + self.name_weight * of_names + self.offset
+        return (of_examples + self.name_weight * of_names) / self.temperature + self.offset
 
 
 class LeftOut(NamedTuple):
@@ -105,7 +105,7 @@ def best_temperature(logits: Tensor, labels: Tensor, of_names: Tensor | None = N
     )
 
     def loss(choice: tuple[float, float]) -> float:
-        together = logits / choice[0] + (0 if of_names is None else choice[1] * of_names)
+        together = (logits + (0 if of_names is None else choice[1] * of_names)) / choice[0]
         fit = F.cross_entropy(together, labels, label_smoothing=smoothing, reduction="none") @ shares
         return float(fit) + NAME_PRIOR * smoothing * abs(choice[1] / NAME_WEIGHT - 1)
 
@@ -122,9 +122,9 @@ def review_labels(start: Review, each: LeftOut, classes: list[Any]) -> Review:
     if len(truth) >= FEWEST_TO_CALIBRATE and truth.any() and not truth.all():
         evidence = torch.stack([each.logits.flatten(), each.of_names.flatten()], 1)
         curve = LogisticRegression(C=10).fit(evidence.numpy(), truth.flatten().numpy())
-        slope, name_weight = curve.coef_[0].clip(min=[1e-2, 0]).tolist()
+        slope, of_names = curve.coef_[0].clip(min=[1e-2, 0]).tolist()
         offset = float(curve.intercept_[0])
-        review = replace(review, calibrated=True, temperature=1 / slope, name_weight=name_weight, offset=offset)
+        review = replace(review, calibrated=True, temperature=1 / slope, name_weight=of_names / slope, offset=offset)
     probabilities = review.logits(each.logits, each.of_names).sigmoid()
 
     def f1(threshold: float) -> float:

@@ -267,14 +267,17 @@ def trial_advantages(
 
 
 @torch.no_grad()
-def follow_units(scaffold: Scaffold, trials: Trials, minibatches: list[slice], step: int, share: float) -> None:
-    """The units are those of all batches so far. A learner that trains again keeps those that its weights rely on."""
+def follow_units(
+    scaffold: Scaffold, trials: Trials, minibatches: list[slice], step: int, share: float, *, settled: bool = False
+) -> None:
+    """The units are those of all batches so far. Once `settled`, only what has never varied can still get its own. So
+    it is from the start for a learner that trains again, whose weights rely on its units."""
     if step == 0:
         scaffold.inherited.copy_(scaffold.returns.spread > 0)
     scaffold.met_masks |= any(distributed.gather(bool((trials.outputs[trials.acted] <= MASKED).any())))
 
     def follow(units: Units, values: Tensor) -> None:
-        units.follow(values, (units.gain == 0).double() if scaffold.inherited else 1 / (step + 1), share)
+        units.follow(values, (units.gain == 0).double() if settled or scaffold.inherited else 1 / (step + 1), share)
 
     follow(scaffold.observations, trials.observations[trials.acted])
     follow(scaffold.rewards, trials.rewards[trials.acted])

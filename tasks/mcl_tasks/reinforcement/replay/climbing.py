@@ -13,8 +13,9 @@ from mcl_tasks.reinforcement.actions import NO_BOUND, Actions, Categorical, Gaus
 
 FIRMNESS = 1.0
 """What it costs to miss the spread, or to pass a bound. Slopes and costs are in spreads of the reward."""
-NARROWEST_HABIT = 0.05
-UNSUPPORTED = 4.0
+NARROWEST_HABIT = 0.1
+UNSUPPORTED = 4.5
+"""A log does not support an action whose log-probability is this far below the most usual one's."""
 
 
 class Quantities:
@@ -37,11 +38,12 @@ class Quantities:
         strays = (mean - self.executed(mean).detach()).square() + (log_std - log(spread)).square()
         return (FIRMNESS * strays - mean * slope).sum(-1)
 
-    def strangeness(self, outputs: Tensor, habit: Tensor) -> Tensor:
-        """How unusual the mean is."""
+    def strangeness(self, outputs: Tensor, habit: Tensor, slope: Tensor) -> Tensor:
+        """The mean's squared distance from the usual action. Where the log ends, a rise outweighs the slope."""
         usual, log_std = self.actions.split(habit)
-        distance = (self.actions.split(outputs)[0] - usual) / log_std.exp().clamp(min=NARROWEST_HABIT)
-        return _strangeness(distance.square() / 2).sum(-1)
+        distance = (self.actions.split(outputs)[0] - usual).abs()
+        beyond = (distance - (2 * UNSUPPORTED) ** 0.5 * log_std.exp().clamp(min=NARROWEST_HABIT)).relu()
+        return (distance.square() + 3 * slope.abs() * beyond).sum(-1)
 
 
 class Choices:
@@ -64,18 +66,14 @@ class Choices:
             temperature = FIRMNESS * (spread * most / entropy).log().clamp(min=0.01)
         return -(self.proposed(outputs) * slope).sum(-1) - temperature * actions.bonus(outputs)
 
-    def strangeness(self, outputs: Tensor, habit: Tensor) -> Tensor:
+    def strangeness(self, outputs: Tensor, habit: Tensor, slope: Tensor) -> Tensor:
         """How unusual its choices are, on average."""
         nats = torch.cat([each.amax(-1, True) - each for each in habit.split(self.actions.counts, -1)], -1)
-        return (self.proposed(outputs) * _strangeness(nats.clamp(max=30))).sum(-1)
+        nats = nats.clamp(max=30)
+        return (self.proposed(outputs) * (nats + 10 * (nats - UNSUPPORTED).relu())).sum(-1)
 
 
 Climbing = Quantities | Choices
-
-
-def _strangeness(nats: Tensor) -> Tensor:
-    """From how far an action's log-probability is below the most usual one's. Past `UNSUPPORTED` it rises steeply."""
-    return nats + 10 * (nats - UNSUPPORTED).relu()
 
 
 def climbing_for(actions: Actions) -> Climbing:

@@ -105,9 +105,10 @@ def policy_loss(actor: Actor, rows: Rows, climbing: Climbing, noise: Tensor, man
     (slope,) = torch.autograd.grad(worth(actor, situation, rows.summaries, proposed).mean(-1).sum(), proposed)
     rewards = actor.learner.scaffold.rewards
     unit = torch.where(rewards.gain > 0, rewards.spread, rewards.mean.abs() + 1e-30)  # The reward may never vary.
-    losses = climbing.loss(outputs, slope * actor.learner.scaffold.returns.spread / unit, manner.spread)
+    slope = slope * actor.learner.scaffold.returns.spread / unit
+    losses = climbing.loss(outputs, slope, manner.spread)
     if manner.caution:
         habit = actions.masked_as(critics.habit(situation), rows.outputs)
-        strangeness = manner.caution * climbing.strangeness(outputs, habit.detach())
+        strangeness = manner.caution * climbing.strangeness(outputs, habit.detach(), slope)
         losses = losses + strangeness - actions.log_probability(habit, rows.action)
     return losses.mean()

@@ -14,7 +14,7 @@ def replay_recipe(steps: int, length: int, most_trials: int) -> Recipe:
     """For so many steps in all, in trials of at most this length."""
     trials = min(max(MINIBATCH_STEPS // length, 4), 32)
     return Recipe(
-        steps=max(round(200 * (steps / 40_000) ** 0.5), 50),
+        steps=max(round(300 * (steps / 40_000) ** 0.33), 50),
         batch=max(4, min(4 * trials, most_trials)),
         minibatches=4,
         epochs=12,

@@ -32,7 +32,10 @@ from mcl_tasks.reinforcement.units import moments
 FIRST_SPREAD, LAST_SPREAD = 0.5, 0.15
 """How widely the policy samples, as a share of how widely an untrained one does."""
 CAUTION = 0.5
-"""What an action costs for each nat by which a log makes it unlikely, in spreads of the reward."""
+"""What an action costs for its strangeness to a log, in spreads of the reward."""
+SETTLING = 3
+"""The units are those of this many first batches. A robot that later falls over would else shrink all that it sees
+while upright."""
 GATHERED = 0.03
 """The least share of the budget that is played at once. Playing more trials side by side takes hardly longer."""
 
@@ -75,7 +78,7 @@ class ReplayTrainer(OnlineTrainer):
         places = self.store.at_shares(rng.uniform())
         trials = self.store.take(places).map(lambda tensor: tensor.to(learner.device))
         minibatches = self.minibatches(recipe)
-        follow_units(actor.learner.scaffold, trials, minibatches, rng.step, share)
+        follow_units(actor.learner.scaffold, trials, minibatches, rng.step, share, settled=rng.step >= SETTLING)
         lesson = self._lesson(actor, trials, self.store.tensors["logged"][places], rng, share)
         manner = self._manner(actor, rng.step / recipe.steps)
 
@@ -91,13 +94,10 @@ class ReplayTrainer(OnlineTrainer):
                 terms["reward_loss"] = actor.learner.solver.losses(transitions.detach()).mean()
             updates.append({name: term.detach() for name, term in terms.items()})
             yield torch.stack([*terms.values()]).sum()
-        for update in range(recipe.epochs):
+        for _ in range(recipe.epochs):
             rows = lesson.at(self._drawn(trials, rng, recipe.batch), self.climbing)
-            loss = value_loss(actor, rows)
-            if update % 2 == 0:
-                noise = self.family.actions.noise(rng, rows.x.shape[1]).to(learner.device)
-                loss = loss + policy_loss(actor, rows, self.climbing, noise, manner)
-            yield loss
+            noise = self.family.actions.noise(rng, rows.x.shape[1]).to(learner.device)
+            yield value_loss(actor, rows) + policy_loss(actor, rows, self.climbing, noise, manner)
 
         returns = self.latest_returns(recipe.validation_episodes)
         self.latest = {"return": returns.mean().item()} if self.tasks.budget else {}

@@ -1,6 +1,7 @@
 """Train a Conv4's last two blocks on, under a classifier that sees their whole maps. Run it again to resume.
 
-    MCL_DATA_DIR=DATA python benchmarks/places.py RUN --steps N --augmentation A --seed S --out OUT [--covariance]
+    MCL_DATA_DIR=DATA python benchmarks/from_scratch/places.py RUN --steps N --augmentation A --seed S \\
+        --out OUT [--covariance]
 
 The classifier has weights for each place in the picture. It compares by cosine, starts from the classes' mean features,
 and has a negative margin (Liu et al., 2020), so that it presses less on pictures that are nearly right. Training the

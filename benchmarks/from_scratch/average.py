@@ -1,6 +1,6 @@
 """Average the backbones of image runs that grew from one start, for further runs to start from.
 
-    python benchmarks/average.py RUN RUN ... OUT
+    python benchmarks/from_scratch/average.py RUN RUN ... OUT
 
 All else in OUT is the first run's. The mean of BatchNorm's statistics does not fit the mean of the weights, so train
 from OUT a little, on batches like those that the runs saw, before you freeze it.

@@ -1,6 +1,7 @@
 """Pre-train a backbone to predict the features of earlier ones beside the classes. Run it again to resume.
 
-    MCL_DATA_DIR=DATA python benchmarks/distil.py TEACHER ... --backbone NAME_OR_RUN --steps N --small-steps N --out OUT
+    MCL_DATA_DIR=DATA python benchmarks/from_scratch/distil.py TEACHER ... --backbone NAME_OR_RUN --steps N \\
+        --small-steps N --out OUT
 
 The data set, `group` and the recipe are the first teacher's, with a new seed. A teacher sees each picture once, whole
 and at full size, so it adds next to nothing to the cost of a step. To score OUT, give it to `mcl classify --backbone`.

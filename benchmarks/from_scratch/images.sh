@@ -1,13 +1,13 @@
 #!/usr/bin/env bash
 # The from-scratch image experiments of docs/results/images.md. Runs go in the current folder.
 #
-#     MCL_DATA_DIR=DATA benchmarks/images.sh omniglot | miniimagenet | finish | longer | fc100 | comparison | sweeps
+#     MCL_DATA_DIR=DATA benchmarks/from_scratch/images.sh omniglot | miniimagenet | finish | longer | fc100 | comparison | sweeps
 #
 # finish is the end of miniimagenet. It, comparison, sweeps and part of longer use the backbones in benchmarks/runs.
 # shellcheck disable=SC2046,SC2086  # `with` gives several words on purpose.
 set -euo pipefail
 here=$(dirname "$0")
-kept=$here/runs
+kept=$here/../runs
 
 with() { printf -- '--set %s ' "$@"; }
 

@@ -1,6 +1,6 @@
 """Meta-level dropout where it can matter: 5-way 1-shot miniImageNet with so few images that a Conv4 learns them.
 
-MCL_DATA_DIR=DATA python benchmarks/dropout.py METHOD OUT
+MCL_DATA_DIR=DATA python benchmarks/from_scratch/dropout.py METHOD OUT
 """
 
 import sys
