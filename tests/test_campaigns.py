@@ -15,7 +15,9 @@ from scipy import integrate, stats
 import mcl
 from mcl.storage.runs import Run
 from mcl_tasks import Regressor, Table, plan
+from mcl_tasks.inputs.tables.columns import Column
 from mcl_tasks.regression.campaigns import fixed_list, regret
+from mcl_tasks.regression.gaps import stand_ins
 from mcl_tasks.regression.suggestion import expected_gain
 
 GRID = pd.DataFrame(product("ABCDEF", "pqrs"), columns=["ligand", "solvent"])
@@ -123,3 +125,16 @@ def test_the_fixed_list_covers_the_past_tasks_and_regret_is_the_mean_shortfall()
     picks = fixed_list(mcl.Examples.unpadded(x, past), task, 1)
     assert picks[0, :3].tolist() == [4, 9, 5]
     assert float(regret(picks[:, :4], task, 1)) == pytest.approx((80 + 40 + 40 + 40) / 4)
+
+
+def test_new_categories_stay_apart_and_a_gap_is_any_of_many(run):
+    new = pd.DataFrame({"ligand": [*"WXYZ"], "solvent": "p"})
+    Regressor.from_run(run).fit(new[:1].assign(y=30)).save("model")
+    assert sorted(Regressor.load("model").suggest(new, 4)) == [1, 2, 3]
+    ways = stand_ins([Column("x", categories=[*map(str, range(30))]), Column("y", categories=[*"abc"])], [])
+    np.testing.assert_allclose(ways.mean(0), [1 / 30] * 30 + [1 / 3] * 3)
+
+
+def test_replicates_count_however_they_are_added(run):
+    rows = GRID.iloc[[0] * 4].assign(y=[20, 20, 20, 5])
+    assert Regressor.from_run(run).fit(rows[:1]).partial_fit(rows).partial_fit(rows).counts_ == {"": 4}

@@ -254,3 +254,24 @@ def test_standard_input_takes_rows_and_paths(cli, monkeypatch, photos, tiny_vit)
     piping("photos/b/0-0.png\nabsent.png\n")
     found, absent = cli("predict model -", ok=False).out.splitlines()
     assert (found.split()[1:], absent.split()) == (["b", "photos/b/0-0.png"], ["unreadable", "absent.png"])
+
+
+def test_repeated_vectors_all_count_and_noise_gives_no_confidence():
+    rng = np.random.default_rng(0)
+    x = rng.integers(2, size=(300, 2))
+    model = Classifier("features").fit(x, np.where(rng.random(300) < 0.9, x[:, 0], 1 - x[:, 0]))
+    assert model.predict_proba([[0, 0], [1, 1]])[:, 1] == pytest.approx([0.1, 0.9], abs=0.07)
+    noise = (Classifier("features").fit(rng.normal(size=(20, 20)), [0, 1] * 10) for _ in range(10))
+    assert np.mean([each.predict_proba(rng.normal(size=(50, 20))).max(1) for each in noise]) < 0.65
+
+
+def test_what_a_model_has_learned_settles_what_labels_mean(tiny_bert):
+    x, marks = tagged(12)
+    lists = Classifier("features").fit(x, [[0], [1], [0, 1]] * 4).partial_fit(x[:1] + 1, [[0, 1]])
+    assert lists.examples_[-1].label == (0, 1)
+    named = Classifier("features").fit(x, pd.DataFrame(marks, columns=[*"zyxw"]))
+    assert named.score(x, named.predict(x)) == 1
+
+    framed = Classifier(tiny_bert).add_table(pd.DataFrame({"text": ["card", "rain"], "label": [["a", "b"], ["c"]]}))
+    numbers = Classifier(tiny_bert).add_table({"text": ["card", "rain"], "label": ["3,0", "3"]}, separator=",")
+    assert [model.examples_[0].label for model in (framed, numbers)] == [("a", "b"), ("0", "3")]

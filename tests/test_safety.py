@@ -55,7 +55,7 @@ def run():
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("regress --table t.csv --task site --task plot --x t --y y", "--task takes one value"),
+        ("regress --table t.csv --task site --x t --y y --y z", "--y takes one value"),
         ("regress --out a --out b", "--out takes one value"),
         ("regress --set rate=0.1 --set rate=0.2", "'rate' is given both as '0.1' and as '0.2'"),
         ("regress --set recipe.rate=0.1 --set rate=0.2", "is given both as '0.1' and as '0.2'"),

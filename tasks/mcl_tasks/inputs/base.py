@@ -47,6 +47,8 @@ class Input(ABC):
     """The usual headings of a table's column of such items."""
     tells_unknown: ClassVar[bool] = True
     """Whether cosines between features mean enough to call an item unknown unasked."""
+    repeats_count: ClassVar[bool] = False
+    """Whether equal items are separate observations, as rows of measurements are, and not copies of one."""
     disclosed: ClassVar[str | None] = None
     """What a model file shows of its examples, if that is the user's own data."""
 

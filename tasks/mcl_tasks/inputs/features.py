@@ -19,6 +19,7 @@ class Vectors(Input):
 
     kind = "features"
     tells_unknown = False
+    repeats_count = True
     disclosed = "the rows"
 
     @classmethod

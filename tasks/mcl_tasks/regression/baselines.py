@@ -73,7 +73,11 @@ def fit_trees(training: Tensor) -> Rival:
     from sklearn.ensemble import HistGradientBoostingRegressor
 
     rows = training[:: 1 + len(training) // MOST_ROWS].numpy()
-    trees = HistGradientBoostingRegressor(random_state=0).fit(rows[:, :-1], rows[:, -1])
+    # With its usual leaves of 20 rows, it could not tell a rare category from the others.
+    rarest = min((int(each.sum()) for each in rows[:, :-1].T if set(each) == {0, 1}), default=40)
+    trees = HistGradientBoostingRegressor(min_samples_leaf=min(max(rarest // 2, 2), 20), random_state=0).fit(
+        rows[:, :-1], rows[:, -1]
+    )
 
     def pooled(x: Tensor) -> Tensor:
         return once_each(lambda rows: torch.from_numpy(trees.predict(rows.numpy())[:, None]).to(x), x)

@@ -1,6 +1,7 @@
 """Rows that lack an input. They are encoded with NaN there, and so is a category that training never saw."""
 
 from collections.abc import Callable
+from math import ceil
 
 import numpy as np
 import torch
@@ -37,13 +38,15 @@ def filled_from_neighbours(rows: Tensor, series: Tensor) -> Tensor:
 
 def stand_ins(columns: list[Column], ranges: list[tuple[float, float]]) -> Tensor:
     """Inputs that between them show what each one may be: [stand-ins, width]."""
-    orders, parts = TaskRandom(range(len(columns)), split="train").uniform(STAND_INS).argsort(), []
+    most = max(column.width if column.categories else 1 for column in columns)
+    count = most * ceil(STAND_INS / most)
+    orders, parts = TaskRandom(range(len(columns)), split="train").uniform(count).argsort(), []
     for column, order in zip(columns, orders, strict=True):
         if column.categories:
-            parts.append(torch.eye(column.width)[order * max(1, column.width // STAND_INS) % column.width])
+            parts.append(torch.eye(column.width)[order * column.width // count])
         else:
             low, high = ranges[sum(part.shape[1] for part in parts)]
-            standardised = torch.special.ndtri((order.double() + 0.5) / STAND_INS).clamp(low, high)
+            standardised = torch.special.ndtri((order.double() + 0.5) / count).clamp(low, high)
             parts.append(column.encoded(standardised * column.spread + column.mean).float())
     return torch.cat(parts, 1)
 

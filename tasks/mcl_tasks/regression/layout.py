@@ -3,6 +3,7 @@
 import logging
 from dataclasses import dataclass
 from itertools import accumulate
+from math import ceil, log10
 
 import numpy as np
 import torch
@@ -40,6 +41,7 @@ class Layout:
     least: float | None = None
     decimal: DecimalMark | None = None
     dates: DateOrder | None = None
+    goal: str = "none"
 
     def encode(
         self, sheet: Sheet, columns: list[Column], decimal: DecimalMark | None, dates: DateOrder | None
@@ -82,14 +84,22 @@ class Layout:
         name = known[0] if known else ""
         if name or sheet.others.keys() - {self.y}:
             taken = f"{self.task_name} {name}" if name else "one series"
-            logger.warning(f"{sheet.path} has no column '{self.task_name}', so all its rows are taken as {taken}.")
+            logger.warning(
+                f"{sheet.path} has no column {listed([*map(repr, self.tasks)])}, so all its rows are taken as {taken}."
+            )
         return [name] * len(sheet.lines)
 
-    def has_some_results(self, sheet: Sheet) -> bool:
-        """Whether a table of inputs has the target too, in some of its rows but not all, as a working sheet does."""
+    def has_results(self, sheet: Sheet) -> list[bool]:
+        """Which rows of a table of inputs have the target too, as those of a working sheet do."""
         (heading, *_) = [name for name in sheet.others if spelled_as([name], [self.y]) == [self.y]] or [""]
-        filled = [folded(tidy(cell)) not in NO_NUMBER for cell in sheet.others.get(heading, ())]
-        return any(filled) and not all(filled)
+        return [folded(tidy(cell)) not in NO_NUMBER for cell in sheet.others.get(heading, ())]
+
+    def unseen(self, sheet: Sheet, encoded: Tensor) -> list[str]:
+        """For each row, its categories that training never saw. Their encoding does not tell them apart."""
+        found, names = [""] * len(encoded), [each.name for each in self.columns if each.categories]
+        for at in encoded.isnan().any(1).nonzero()[:, 0].tolist():
+            found[at] = "\n".join(folded(sheet.columns[name][at]) for name in names)
+        return found
 
     def _numbers(
         self, sheet: Sheet, columns: list[Column], decimal: DecimalMark | None, dates: DateOrder | None
@@ -116,4 +126,4 @@ def _written(column: Column, standardised: float) -> str:
     value = column.restore(standardised)
     if column.date:
         return str((value + np.timedelta64(30, "s")).astype("datetime64[m]")).removesuffix("T00:00")
-    return "0" if abs(value) < rounding(column) else f"{value:.6g}"
+    return f"{round(float(value), -ceil(log10(rounding(column)))) + 0:.6g}"

@@ -1,6 +1,7 @@
 """A regressor's answer for some rows."""
 
 import csv
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -95,7 +96,10 @@ def piped(
         rows = [next(csv.reader([line], delimiter=separator), []) for line in lines]
         for record in records(rows, header) if rows else ():
             done += 1
-            yield record | {"line": done}
+            record["line"] = done
+            if "error" in record:  # It counts lines within its own batch.
+                record["error"] = f"Line {done}: {re.sub(r'^the table, line [0-9]+:? ', '', record['error'])}"
+            yield record
 
 
 def _columns(source: Any) -> Any:

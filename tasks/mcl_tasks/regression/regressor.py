@@ -61,6 +61,7 @@ class Regressor(Model):
         self._learner = build_learner(design["learner"], spec, weights, **code)
         self._rows = torch.empty(0, spec.context)
         self._series: list[str] = []
+        self._unseen: list[str] = []
         self._stand_ins = stand_ins(self._layout.columns[:-1], self._layout.ranges)
 
     @classmethod
@@ -75,10 +76,11 @@ class Regressor(Model):
     def _restored(cls, stored: ModelFile, path: Path, **code: Any) -> Self:
         self = cls(stored.notes["design"], stored.weights, **code)
         self._rows, self._series = stored.tensors["rows"], stored.notes["series"]
+        self._unseen = stored.notes.get("unseen", [""] * len(self._series))
         return self
 
     def _stored(self, path: Path) -> ModelFile:
-        notes = {"design": self._design, "series": self._series}
+        notes = {"design": self._design, "series": self._series, "unseen": self._unseen}
         return ModelFile(self.kind, notes, self._learner.state_dict(), {"rows": self._rows})
 
     def _private(self) -> str | None:
@@ -111,7 +113,7 @@ class Regressor(Model):
         sheet: str | None = None,
     ) -> Self:
         """Adapt to these rows, in place of any earlier ones."""
-        self._rows, self._series = self._known(rows, [], decimal, dates, sheet)
+        self._rows, self._series, self._unseen = self._known(rows, [], decimal, dates, sheet)
         return self
 
     def partial_fit(
@@ -122,8 +124,8 @@ class Regressor(Model):
         dates: DateOrder | None = None,
         sheet: str | None = None,
     ) -> Self:
-        """Adapt to further rows as well. Rows that it already has count once."""
-        more, series = self._known(rows, list(self.counts_), decimal, dates, sheet)
+        """Adapt to further rows as well. Each row that it has already stands for one of these that equals it."""
+        more, series, unseen = self._known(rows, list(self.counts_), decimal, dates, sheet)
         earlier = self._series
         if set(earlier) == {""}:
             if len(set(series)) > 1:
@@ -131,8 +133,13 @@ class Regressor(Model):
                     f"The model's rows name no series, but these name several in '{self._layout.task_name}'. Give one."
                 )
             earlier = series[:1] * len(earlier)
-        seen = {(name, *row) for name, row in zip(earlier, self._rows.nan_to_num(ABSURD).tolist(), strict=True)}
-        new = [index for index, row in enumerate(more.nan_to_num(ABSURD).tolist()) if (series[index], *row) not in seen]
+        had, new = Counter(_identities(earlier, self._rows, self._unseen)), []
+        for index, identity in enumerate(_identities(series, more, unseen)):
+            had[identity] -= 1
+            new += [index] * (had[identity] < 0)
+        if len(new) < len(more):
+            logger.warning(f"Passed over rows that the model has already: {len(more) - len(new)}.")
+        self._unseen = self._unseen + [unseen[index] for index in new]
         self._rows, self._series = torch.cat([self._rows, more[new]]), earlier + [series[index] for index in new]
         return self
 
@@ -160,6 +167,8 @@ class Regressor(Model):
     def suggestions(self, path: Path, count: int, goal: Goal | None, **reading: Any) -> list[dict[str, Any]]:
         """What `mcl suggest` prints: those rows, with their predictions."""
         model, asked, places = self._suggested(path, count, goal, **reading)
+        if not goal:
+            logger.info("With neither --maximise nor --minimise, these are the rows that would teach the most.")
         series = {name: [at for at in rows if at in places] for name, rows in asked.series.items()}
         return list(model._predicted(asked._replace(series=series), LEVEL).records(places))
 
@@ -174,17 +183,35 @@ class Regressor(Model):
         model, asked = self, self._asked(candidates, **reading)
         if asked.faults:
             raise UserError(asked.faults[min(asked.faults)])
-        if self._layout.has_some_results(asked.sheet):
-            logger.warning(f"{asked.sheet.path} has some results in '{self._layout.y}', so those rows count as tried.")
+        results, target = self._layout.has_results(asked.sheet), self._layout.y
+        if any(results) and not all(results):
+            logger.warning(f"{asked.sheet.path} has some results in '{target}', so those rows count as tried.")
             model = copy(self).partial_fit(candidates, **reading)
             asked = model._asked(candidates, **reading)
+        elif any(results):
+            logger.warning(
+                f"Every candidate has a '{target}' already, so that column is passed over. Add untried rows."
+            )
+        if goal and self._layout.goal == "min" != goal:
+            logger.warning(f"The run was tested for the lowest '{target}', but these suggestions aim for the highest.")
         places = []
-        for known, rows in zip(model._supports(list(asked.series)), asked.series.values(), strict=True):
+        for known, rows in zip(model._supports(list(asked.series)), model._untried(asked), strict=True):
             picks = suggest(model._predict, model._without_gaps(known), model._without_gaps(asked.x[rows]), count, goal)
             places += [rows[pick] for pick in picks]
         if len(places) < count:
             logger.warning(f"Only {len(places)} of the candidates have not been tried.")
         return model, asked, places
+
+    def _untried(self, asked: Asked) -> Iterator[list[int]]:
+        """For each series, the places of the rows that it does not know, each of them once."""
+        seen, unseen = (
+            set(_identities(self._series, self._rows[:, :-1], self._unseen)),
+            self._layout.unseen(asked.sheet, asked.x),
+        )
+        for name, rows in asked.series.items():
+            identities = _identities([name] * len(rows), asked.x[rows], [unseen[at] for at in rows])
+            first_places = dict(reversed([*zip(identities, rows, strict=True)]))
+            yield sorted(place for identity, place in first_places.items() if identity not in seen)
 
     def plot(self, *predictions: Prediction) -> "Figure":
         """Each series of these predictions (the first twelve), with its known rows and its band."""
@@ -291,7 +318,7 @@ class Regressor(Model):
 
     def _known(
         self, rows: Rows, known: list[str], decimal: DecimalMark | None, dates: DateOrder | None, sheet: str | None
-    ) -> tuple[Tensor, list[str]]:
+    ) -> tuple[Tensor, list[str], list[str]]:
         layout, names = self._layout, [*self._layout.x, self._layout.y]
         given = Sheet(rows, names, layout.tasks, sheet)
         usable = filled_cells(given, layout.y, categorical=False)
@@ -304,4 +331,13 @@ class Regressor(Model):
         encoded, faults = layout.encode(given, layout.columns, decimal, dates)
         if faults:
             raise UserError(faults[min(faults)])
-        return encoded[torch.from_numpy(usable)], series[usable].tolist()
+        return (
+            encoded[torch.from_numpy(usable)],
+            series[usable].tolist(),
+            np.array(layout.unseen(given, encoded))[usable].tolist(),
+        )
+
+
+def _identities(series: list[str], rows: Tensor, unseen: list[str]) -> Iterator[tuple[Any, ...]]:
+    """Equal for two rows only if they are."""
+    return zip(series, map(tuple, rows.nan_to_num(ABSURD).tolist()), unseen, strict=True)

@@ -32,21 +32,18 @@ def expected_gain(outputs: Tensor, known: Tensor, sign: int) -> Tensor:
 
 
 def suggest(predict: Predict, known: Tensor, candidates: Tensor, count: int, goal: Goal | None) -> list[int]:
-    """Places among encoded candidates. One that was tried, or that repeats an earlier one, is passed over."""
-    tried = {tuple(row) for row in known[:, :-1].tolist()}
-    first_places = {tuple(row): place for place, row in reversed(list(enumerate(candidates.tolist())))}
-    places = torch.tensor(sorted(place for row, place in first_places.items() if row not in tried), dtype=torch.long)
-    if not len(places):
+    """Places among encoded candidates, all of which are different and untried."""
+    if not len(candidates):
         return []
-    outputs = predict([(known, candidates[places])])
+    outputs = predict([(known, candidates)])
     promise = expected_gain(outputs, known[:, -1], SIGNS[goal]) if goal else outputs[:, 1]
     kept = _shortlist(promise, max(SHORTLIST if goal else MOST_TRIED_OUT, 2 * count))
-    x = candidates[places[kept]]
+    x = candidates[kept]
     if goal:
         worth = _gains(predict, x, SIGNS[goal])
     else:
-        worth = _lessons(predict, x, candidates[places[:: 1 + len(places) // MOST_WITNESSES]])
-    return places[kept[_batch(predict, worth, known, x, min(count, len(x)), OUTCOMES if goal else 1)]].tolist()
+        worth = _lessons(predict, x, candidates[:: 1 + len(candidates) // MOST_WITNESSES])
+    return kept[_batch(predict, worth, known, x, min(count, len(x)), OUTCOMES if goal else 1)].tolist()
 
 
 def _shortlist(promise: Tensor, size: int) -> Tensor:

@@ -90,7 +90,7 @@ class Knowledge:
         if not scheme.several and (lost := classes - {*self._taught, *self.directions}):
             raise UserError(
                 f"The class {quoted(min(lost))} has no example, and this backbone can make nothing of its name. "
-                f"Give it one. A name needs words, and for photos a backbone that reads, such as {WITH_TEXT_TOWER}."
+                f"Give it one. Names need words, in two classes, and for photos a backbone such as {WITH_TEXT_TOWER}."
             )
         return self._reviewed()
 
@@ -153,7 +153,7 @@ class Knowledge:
             return found
         [[(_, embedded)]] = embed(self.assembly.input, [wanted])
         digest = embedded.digest if isinstance(embedded, Embedded) else None
-        alike = [at for at, example in enumerate(self.examples) if example.digest == digest]
+        alike = [at for at, example in enumerate(self.examples) if example.digest.partition("+")[0] == digest]
         if not alike:
             count = f"{len(found)} examples are" if found else "No example is"
             raise UserError(f"{count} called {quoted(str(wanted))}. 'mcl edit MODEL' lists them, with their numbers.")
@@ -284,12 +284,14 @@ def learn(
     assembly: Assembly, entries: list[Entry], known: Knowledge | None, scheme: Scheme, *, strict: bool = False
 ) -> Knowledge:
     """What is known, and these examples too. A label given now replaces one given earlier."""
-    earlier, new = known.learned if known else [], []
+    earlier, new, times = known.learned if known else [], [], Counter[str]()
     for place, embedded in readable(assembly.input, entries, strict=strict):
         item, label = entries[place].item, entries[place].label
         name = assembly.input.name(item) or f"X[{len(earlier) + place}]"
         file = assembly.input.file(item)
-        new.append((Example(name, label, embedded.digest, str(file.absolute()) if file else None), embedded.features))
+        digest = f"{embedded.digest}+{times[embedded.digest]}" if times[embedded.digest] else embedded.digest
+        times[embedded.digest] += assembly.input.repeats_count
+        new.append((Example(name, label, digest, str(file.absolute()) if file else None), embedded.features))
     if not new and (entries or not scheme.declared):
         raise UserError("There are no examples here that can be read. Give some with labels.")
     digests, pairs = {each.digest for each, _ in new}, {(each.digest, each.label) for each, _ in new}

@@ -1,9 +1,10 @@
 """Labels as users give them: one for each item, lists of several, or an indicator matrix."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy.sparse import issparse
 from torch import Tensor
 
@@ -57,7 +58,8 @@ def check_labels(labels: Iterable[Any]) -> None:
         )
 
 
-def read_targets(y: Any) -> Targets:
+def read_targets(y: Any, form: Form = "one", classes: Sequence[Label] = ()) -> Targets:
+    """What a model has learned, its `form` and `classes`, settles what lists of 0 and 1 or unnamed columns mean."""
     if y is None:
         raise UserError("A classifier requires y to be passed, but the target y is None. Give each item's label.")
     if issparse(y):
@@ -68,11 +70,25 @@ def read_targets(y: Any) -> Targets:
         return Targets([*map(as_label, rows)])
     rows = [[*map(as_label, each_of(row))] for row in rows]
     width = len(rows[0])
-    if width > 1 and all(len(row) == width and all(value in (0, 1) for value in row) for row in rows):
-        columns = tuple(map(as_label, getattr(y, "columns", range(width))))
+    could_be_matrix = width > 1 and (is_table or form != "lists")
+    if could_be_matrix and all(len(row) == width and all(value in (0, 1) for value in row) for row in rows):
+        unnamed = classes if form != "one" and len(classes) == width else range(width)
+        columns = tuple(map(as_label, getattr(y, "columns", unnamed)))
         return Targets(
             [in_order(c for c, has in zip(columns, row, strict=True) if has) for row in rows], "matrix", columns
         )
     if is_table:
         raise UserError("A matrix of labels must hold only 0 and 1. Give one, or a list of labels for each item.")
     return Targets([*map(in_order, rows)], "lists")
+
+
+def lists_as_text(table: Any, headings: list[str], separator: str) -> Any:
+    """A frame or a dict, with the lists in its column of labels written out as a file would have them. Else None."""
+    if isinstance(table, pd.DataFrame | dict):
+        for heading in headings:
+            if heading in table and any(isinstance(cell, COLLECTIONS) for cell in table[heading]):
+                cells = [
+                    separator.join(str(each) for each in each_of(cell) if pd.notna(each)) for cell in table[heading]
+                ]
+                return table | {heading: cells} if isinstance(table, dict) else table.assign(**{heading: cells})
+    return None

@@ -28,6 +28,7 @@ from mcl_tasks.classification.classifier.labels import (
     as_label,
     check_labels,
     each_of,
+    lists_as_text,
     read_targets,
     separated,
 )
@@ -172,7 +173,7 @@ class Classifier(Model, ClassifierMixin, TransformerMixin, BaseEstimator):  # ty
 
     def add_classes(self, *names: str) -> Self:
         """Learn classes by their names alone. For photos, that needs a backbone with a text tower."""
-        return self._add(self._assembly(), [], Targets([], columns=names))
+        return self._add(self._assembly(), [], Targets([], columns=tuple(chain(*map(each_of, names)))))
 
     def add_folder(self, folder: str | Path, *, classes: Sequence[str] = ()) -> Self:
         """Learn one subfolder of photos per class. A broken file is named in the log, and the others go on.
@@ -202,7 +203,11 @@ class Classifier(Model, ClassifierMixin, TransformerMixin, BaseEstimator):  # ty
         assembly, separator = self._assembly(), self.separator_ if separator is None else separator
         columns = self._headings("column", column, assembly.input.columns)
         labels = self._headings("label", label, ["label", "labels"] if separator else ["label"])
-        entries = read_table(assembly.input, table, columns, labels, sheet, Path(folder) if folder else None)
+        if (written := lists_as_text(table, labels, separator or SEPARATOR)) is not None:
+            table, separator = written, separator or SEPARATOR
+        entries = read_table(
+            assembly.input, table, columns, labels, sheet, Path(folder) if folder else None, several=bool(separator)
+        )
         gaps = NO_CATEGORY - {str(name).casefold() for name in (self._known.classes if self._known else ())}
         kept = [
             entry for entry in entries if str(entry.label).casefold() not in gaps or isinstance(entry.item, UserError)
@@ -229,8 +234,10 @@ class Classifier(Model, ClassifierMixin, TransformerMixin, BaseEstimator):  # ty
         for example, label in [*labels.items(), *((each, None) for each in remove)]:
             if label is not None and self.separator_:
                 label = separated(label, self.separator_)
-            elif len(each_of(label)) > 1:
+            elif label is not None and len(each_of(label)) != 1:
                 raise UserError("This classifier has one label on an item. To have several, fit it to lists of labels.")
+            else:
+                label = next(iter(each_of(label)), None)
             meant = known.meant(label)
             for index in known.find(example):
                 if new.setdefault(index, meant) != meant:
@@ -264,9 +271,10 @@ class Classifier(Model, ClassifierMixin, TransformerMixin, BaseEstimator):  # ty
         return self._indicators(lists) if known.scheme.form == "matrix" else lists
 
     def predict_proba(self, X: Iterable[Any]) -> NDArray[np.float64]:
-        """[items, classes], in the order of `classes_`. An empty text is equally likely to be any."""
+        """[items, classes], in the order of `classes_`. An empty text is equally likely to be any, or has no label."""
         count = len(self._fitted().classes)
-        rows = [[*verdict.probabilities.values()] if verdict else [1 / count] * count for verdict in self._verdicts(X)]
+        empty = [0.0 if self.separator_ else 1 / count] * count
+        rows = [[*verdict.probabilities.values()] if verdict else empty for verdict in self._verdicts(X)]
         return np.array(rows).reshape(-1, count)
 
     def score(self, X: Iterable[Any], y: Any, sample_weight: Any = None) -> float:
@@ -274,7 +282,7 @@ class Classifier(Model, ClassifierMixin, TransformerMixin, BaseEstimator):  # ty
 
         With several labels it is how often all are right, as in scikit-learn.
         """
-        truth = [*map(self._meant, read_targets(y).labels)]
+        truth = [*map(self._meant, read_targets(y, self._fitted().scheme.form, self._fitted().classes).labels)]
         if not self._fitted().scheme.several:
             right = [
                 a == b for a, b in zip(truth, self.classes_[self.predict_proba(X).argmax(1)].tolist(), strict=True)
@@ -425,7 +433,8 @@ class Classifier(Model, ClassifierMixin, TransformerMixin, BaseEstimator):  # ty
         return self.review_.threshold if self._fitted().assembly.input.tells_unknown else 0.0
 
     def _fit(self, assembly: Assembly, X: Iterable[Any], y: Any, known: Knowledge | None) -> Self:
-        items, targets = list(assembly.input.items(X)), read_targets(y)
+        items = list(assembly.input.items(X))
+        targets = read_targets(y, known.scheme.form, known.classes) if known else read_targets(y)
         if len(items) != len(targets.labels):
             raise UserError(
                 f"Expected one label for each of {len(items)} {assembly.input.kind}, but got {len(targets.labels)}."

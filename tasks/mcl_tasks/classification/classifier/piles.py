@@ -88,7 +88,14 @@ def read_line(source: Input, line: str, number: int, shape: Sequence[int] | None
 
 
 def read_table(
-    source: Input, table: Any, columns: list[str], labels: list[str], sheet: str | None, folder: Path | None = None
+    source: Input,
+    table: Any,
+    columns: list[str],
+    labels: list[str],
+    sheet: str | None,
+    folder: Path | None = None,
+    *,
+    several: bool = False,
 ) -> list[Entry]:
     """Every row. The items are under the first of the `columns` that the table has, and their labels under `labels`."""
     if isinstance(table, str | Path) and Path(table).is_dir():
@@ -96,7 +103,7 @@ def read_table(
     if not source.columns:
         raise UserError(f"A classifier of {source.kind} reads no files. Call its fit and predict from Python.")
     rows, column = _sheet_with(table, columns, labels, sheet)
-    row_labels = _labels(rows, labels, typed=not isinstance(table, str | Path))
+    row_labels = _labels(rows, labels, typed=not isinstance(table, str | Path), several=several)
     entries = []
     for index, cell in enumerate(rows.cells[column]):
         item = source.of_cell(_unguarded(cell), folder or rows.path.parent)
@@ -120,12 +127,14 @@ def _sheet_with(table: Any, columns: list[str], labels: list[str], sheet: str | 
     raise refusals[0]
 
 
-def _labels(rows: Sheet, headings: list[str], *, typed: bool) -> list[Any]:
+def _labels(rows: Sheet, headings: list[str], *, typed: bool, several: bool) -> list[Any]:
     """Each row's label, from whichever of these columns is filled in. With `typed`, whole numbers stay numbers."""
     found: list[Any] = [""] * len(rows.lines)
     present = [heading for heading in headings if heading in rows.columns]
     for heading in present:
-        for index, name in enumerate(map(_unguarded, spelled_alike(rows, heading))):
+        # As one name, the labels 3,0 would be the number 3.
+        names = rows.columns[heading] if several else spelled_alike(rows, heading)
+        for index, name in enumerate(map(_unguarded, names)):
             if name and found[index] not in ("", name):
                 raise UserError(
                     f"{rows.cite(heading, index)} differs from the label in column '{present[0]}'. "

@@ -109,7 +109,7 @@ def best_temperature(logits: Tensor, labels: Tensor, of_names: Tensor | None = N
         fit = F.cross_entropy(together, labels, label_smoothing=smoothing, reduction="none") @ shares
         return float(fit) + NAME_PRIOR * smoothing * abs(choice[1] / NAME_WEIGHT - 1)
 
-    temperatures: list[float] = torch.logspace(-1.5, 1.5, 121).tolist()
+    temperatures: list[float] = torch.logspace(-1.5, 3, 181).tolist()
     return min(product(temperatures, weights), key=loss)
 
 
@@ -118,7 +118,9 @@ def review_labels(start: Review, each: LeftOut, classes: list[Any]) -> Review:
     from sklearn.linear_model import LogisticRegression
 
     truth = each.y.bool()
-    review = replace(start, too_small=_too_small(classes, each.y.sum(0)), tested=len(truth), threshold=0.0)
+    review = replace(start, too_small=_too_small(classes, each.y.sum(0)), tested=len(truth))
+    if len(labelled := each.familiarity[truth.any(1)]):
+        review = replace(review, threshold=max(start.threshold, THRESHOLD_MARGIN * float(labelled.quantile(0.05))))
     if len(truth) >= FEWEST_TO_CALIBRATE and truth.any() and not truth.all():
         evidence = torch.stack([each.logits.flatten(), each.of_names.flatten()], 1)
         curve = LogisticRegression(C=10).fit(evidence.numpy(), truth.flatten().numpy())
