@@ -5,7 +5,7 @@ than its class does, and plain discriminant analysis would then seldom choose it
 length that few examples tell badly is drawn toward the classes' usual one.
 
 Examples are `rows` [tasks, examples, features] in units of the ridge, and `y` their one-hot classes, with zeros for
-padding. An output is about 1 for a typical member of a class, and 0 for others.
+padding. A typical member's output is about 1 higher for its own class than for others.
 """
 
 from typing import NamedTuple
@@ -35,7 +35,8 @@ def _reading(lengths: Tensor, doubts: Tensor, usual: Tensor) -> Reading:
     true = torch.lerp(lengths - noise, usual, giving_way)
     scale = ((true + noise).clamp(min=0) / lengths.clamp(min=1e-12) + 1e-12).sqrt()
     by_chance = (doubts.mean(-1, keepdim=True) - doubts) / ways  # The centre shares each mean's noise.
-    return Reading(scale / usual, 0.5 - (scale * by_chance + true / 2) / usual)
+    lead = usual / (1 - 1 / ways)  # Half the usual squared distance between two classes.
+    return Reading(scale / lead, 0.5 - (scale * by_chance + true / 2) / lead)
 
 
 def _noise(doubts: Tensor) -> Tensor:

@@ -25,7 +25,7 @@ from mcl.protocol import Examples
 # Chosen on classes of CIFAR-100, CUB, miniImageNet, Omniglot and CLINC150. Halving or doubling one changes little.
 RIDGE, PULL, STEPS, STEP_SIZE = 0.05, 0.15, 25, 0.25
 SCATTER_RIDGE, MEMBER = 0.1, 0.6
-"""The discriminant's ridge, and its output for a typical member, which is then about that of ridge regression."""
+"""The discriminant's ridge, and a factor that gives its outputs about the size of ridge regression's."""
 MOST_ANCHORS = 3000
 MOST_TO_SCORE, FEWEST_PER_CLASS = 500, 10
 

@@ -325,7 +325,7 @@ def test_nor_does_the_report_of_an_earlier_run(cli):
 
 def test_saving_says_what_a_model_holds_of_the_users_data(run, tiny_bert, caplog):
     Regressor.from_run("run").save("empty")
-    assert "share it only" not in caplog.text
+    assert "empty holds the smoothed curves of series that it was trained on, so" in caplog.text
     Regressor.from_run("run").fit({"day": ["2024-01-02"], "y": [9]}).save("regressor")
     Classifier("features").fit(np.eye(2), [0, 1]).save("classifier")
     assert "regressor holds the rows that it adapted to" in caplog.text

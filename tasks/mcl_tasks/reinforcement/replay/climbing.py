@@ -42,7 +42,7 @@ class Quantities:
         """The mean's squared distance from the usual action. Where the log ends, a rise outweighs the slope."""
         usual, log_std = self.actions.split(habit)
         distance = (self.actions.split(outputs)[0] - usual).abs()
-        beyond = (distance - (2 * UNSUPPORTED) ** 0.5 * log_std.exp().clamp(min=NARROWEST_HABIT)).relu()
+        beyond: Tensor = (distance - (2 * UNSUPPORTED) ** 0.5 * log_std.exp().clamp(min=NARROWEST_HABIT)).relu()
         return (distance.square() + 3 * slope.abs() * beyond).sum(-1)
 
 
