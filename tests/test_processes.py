@@ -138,6 +138,14 @@ def test_training_learns_kinds_of_series_that_no_one_process_holds():
     assert against_the_process(tasks, 0)[0] < untrained / 2  # The past series' own curves hold those kinds too.
 
 
+def test_the_shares_follow_what_training_does_to_the_kinds():
+    tasks = generated(lambda rng, t: np.exp(rng.normal(0.4, 0.05) * t + rng.normal(0, 0.02, 10)), 12)
+    tasks.initialise(learner := AMCLProcess(tasks.spec))
+    assert learner.eval().shares[0] > 0.5
+    learner.train().bank.components.detach().mul_(100)
+    assert learner.eval().shares[0] < 0.1
+
+
 def test_it_is_never_far_behind_the_plain_process():
     tasks = generated(lambda rng, t: rng.normal(rng.normal(10, 2) + rng.normal(1, 0.3) * t, 0.001), 8)
     assert against_the_process(tasks, 0)[0] < 3

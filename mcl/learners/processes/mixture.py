@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from math import ceil
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
@@ -64,6 +65,8 @@ class AMCLProcess(Learner):
         # Each component's prior odds, length and overall size, as logarithms. Opposite pairs keep them centred.
         drawn = torch.randn(3, self.components) * torch.tensor([[0.0], [0.2], [0.2]])
         self.traits = nn.Parameter(torch.stack([drawn, -drawn], -1).flatten(1)[:, : self.components].contiguous())
+        self._judged: tuple[Any, ...] = ()
+        """From `start`: some series, each source's evidence for them, and that of the untrained kinds."""
         if self.mixture:
             self.precedents, self.plain = Precedents(spec.groups or (1,) * (spec.context - 1)), PlainProcess()
             self.shares: Tensor
@@ -91,8 +94,29 @@ class AMCLProcess(Learner):
             self.precedents.fit(self._unskewed(past), even.map(lambda values: values[:count])),
             self.plain.fit(series),
         ]
-        weights = (TELLING_ROWS / series.mask[:count].sum(1)).clamp(max=1)
-        self.shares = _shares(torch.stack([each[:count] for each in evidences], 1) * weights[:, None])
+        judged, left_out = even.map(lambda values: values[:count]), torch.stack([each[:count] for each in evidences], 1)
+        self.shares = _shares(left_out, judged)
+        if has_time(series):
+            self._judged = judged, left_out, self._kinds_evidence(judged)
+
+    def train(self, mode: bool = True) -> Self:
+        """Whenever training pauses, the shares take account of what the kinds have gained."""
+        pauses = self.training and not mode
+        super().train(mode)
+        if pauses and self._judged:
+            judged, left_out, at_start = (each.to(self.device) for each in self._judged)
+            self.shares = _shares(left_out + F.pad((self._kinds_evidence(judged) - at_start)[:, None], (0, 2)), judged)
+        return self
+
+    @torch.no_grad()
+    def _kinds_evidence(self, series: Examples) -> Tensor:
+        """Under all the kinds, a few series at a time."""
+        training = self.training
+        super().train(False)
+        parts = zip(series.x.split(8), series.y.split(8), series.mask.split(8), strict=True)
+        evidence = torch.cat([self._kinds(Examples(*part)).evidence for part in parts])
+        super().train(training)
+        return evidence
 
     def _unskewed(self, examples: Examples) -> Examples:
         return replace(examples, x=self._even(examples.x))
@@ -180,9 +204,11 @@ def _cautious(opinion: Opinion, series: int) -> Opinion:
     return Opinion(opinion.evidence, at)
 
 
-def _shares(evidences: Tensor) -> Tensor:
+def _shares(evidences: Tensor, tasks: Examples) -> Tensor:
     """The share of the past tasks that each source explains, by EM: [tasks, sources] -> [sources]."""
-    evidences = evidences.nan_to_num(-1e30, neginf=-1e30)
+    evidences = evidences.nan_to_num(-1e30, neginf=-1e30) * (TELLING_ROWS / tasks.mask.sum(1, keepdim=True)).clamp(
+        max=1
+    )
     counts = torch.zeros_like(evidences[0])
     for _ in range(50):
         # Half a task for each keeps a source in the running that only a few tasks speak for.
