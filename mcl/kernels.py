@@ -166,8 +166,7 @@ def solve(
     """The head, and a function that gives the logits for each of the support's examples, had that one been left out."""
     places = _in_turns(support, MOST_ANCHORS)
     if method == "ridge":
-        examples = support.mask.shape[1]
-        places = torch.linspace(0, examples - 1, places.shape[1]).round().to(places).expand_as(places)
+        places = torch.linspace(0, support.mask.shape[1] - 1, places.shape[1]).round().to(places).expand_as(places)
     kernels, real = Kernels.of(support, places), support.mask[..., None]
     likeness, y = kernels.combine(support.x, scores).double() * real, support.y.double() * real
 

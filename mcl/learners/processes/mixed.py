@@ -114,6 +114,16 @@ def as_predictor(opinion: Opinion) -> Predictor:
     return predictor
 
 
+def cautious(opinion: Opinion, series: int) -> Opinion:
+    """Hyperparameters from few series fit those too well, so the spread widens, much as Student's t does."""
+
+    def at(x: Tensor) -> tuple[Tensor, Tensor]:
+        mean, variance = opinion.at(x)
+        return mean, variance * (1 + 1.6 / series if series else 1) ** 2
+
+    return Opinion(opinion.evidence, at)
+
+
 class PlainProcess(MixedModel):
     """The hierarchical process as analysts fit it: a shared RBF curve, and for each series an intercept, a slope, an
     RBF departure and noise."""

@@ -2,25 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from math import ceil
 from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
-from mcl.components import MetaComponents
-from mcl.errors import UserError
-from mcl.learners.base import Learner
 from mcl.learners.processes.bounds import Bounds
 from mcl.learners.processes.fitted import Opinion
-from mcl.learners.processes.hierarchy import SIZES, Hierarchy
-from mcl.learners.processes.mixed import PlainProcess, as_predictor, has_time
+from mcl.learners.processes.kinds import Kinds
+from mcl.learners.processes.mixed import PlainProcess, as_predictor, cautious, has_time
 from mcl.learners.processes.precedents import Precedents
 from mcl.learners.processes.warps import Unskewing
-from mcl.processes import Informed, Process, combine
+from mcl.processes import combine
 from mcl.protocol import Examples, Predictor
-from mcl.settings import Width
 
 LEAST_SHARE = 1e-3
 TELLING_ROWS = 8
@@ -28,11 +23,11 @@ TELLING_ROWS = 8
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class AMCLProcess(Learner):
+class AMCLProcess(Kinds):
     """The components are Gaussian processes. Each one's score is the probability that the support is of its kind, and
     the prediction is the scored sum of their posteriors (as in eq. 4). They come from three sources:
 
-    - where series run along a time, kinds of series, each a learned change to the curve and sizes of one `Hierarchy`;
+    - where series run along a time, the `Kinds` of series;
     - the past tasks' own curves (`Precedents`);
     - the `PlainProcess`.
 
@@ -42,29 +37,15 @@ class AMCLProcess(Learner):
 
     method = "amcl-process"
     kinds = ("values",)
-    MOST_IN_A_STEP = 40
 
-    components: Width = 32
-    """At most this many kinds are used, and two for every twelve series that `start` is given."""
     mixture: bool = True
     """Without it, the kinds are the only source."""
     guarded: bool = True
     """Unskew the inputs, and bound predictions outside their range."""
 
     def build(self) -> None:
+        super().build()
         spec = self.spec
-        if spec.outputs > 2:
-            raise UserError(f"'{self.method}' predicts one value and its spread, not {spec.outputs} outputs.")
-        self.hierarchy = Hierarchy(spec.context - 1)
-        # A perceptron starts all but linear, and would take most of the training to learn to bend.
-        first = next((each for each in self.encoder.modules() if isinstance(each, nn.Linear)), nn.Identity())
-        for weight in first.parameters():
-            weight.detach().mul_(5)
-        self.bank = MetaComponents(self.components, (1 + SIZES, spec.width + 1))
-        self.bank.components.detach().mul_(0.1)
-        # Each component's prior odds, length and overall size, as logarithms. Opposite pairs keep them centred.
-        drawn = torch.randn(3, self.components) * torch.tensor([[0.0], [0.2], [0.2]])
-        self.traits = nn.Parameter(torch.stack([drawn, -drawn], -1).flatten(1)[:, : self.components].contiguous())
         self._judged: tuple[Any, ...] = ()
         """From `start`: some series, each source's evidence for them, and that of the untrained kinds."""
         if self.mixture:
@@ -124,19 +105,6 @@ class AMCLProcess(Learner):
     def _even(self, x: Tensor) -> Tensor:
         return self.unskewing.forward(x) if self.guarded else x
 
-    def _in_use(self, count: int) -> tuple[Tensor, Tensor]:
-        """The components and their traits.
-
-        A crowd of components would learn the series by heart. So each step trains a random few, which must do well
-        by themselves, and their sizes are mostly the crowd's mean, scaled so that this learns the faster.
-        """
-        bank, traits = self.bank.components[:count], self.traits[:, :count].double()
-        if len(bank) <= self.MOST_IN_A_STEP:
-            return bank, traits
-        curves, sizes = bank[:, :1], bank[:, 1:]
-        chosen = torch.randperm(len(bank))[: self.MOST_IN_A_STEP] if self.training else slice(None)
-        return torch.cat([curves, 0.15 * sizes + 4 * sizes.mean(0)], 1)[chosen], traits[:, chosen]
-
     def forward(self, support: Examples) -> Predictor:
         """In training it is the kinds' alone, since the other sources have nothing more to learn."""
         sources: list[Callable[[Examples], Opinion]] = [self._on_even(self._kinds)]
@@ -164,51 +132,13 @@ class AMCLProcess(Learner):
         return opinion
 
     def _plain(self, support: Examples) -> Opinion:
-        return _cautious(self.plain.opinion(support), len(self.precedents.sizes))
-
-    def _kinds(self, support: Examples) -> Opinion:
-        hierarchy, hyper, scope = self.hierarchy, self.hierarchy.hyper, self.scope()
-        series = int(hierarchy.count)
-        bank, (log_odds, log_length, log_size) = self._in_use(2 * ceil(series / 12) or self.components)
-        warp = hierarchy.warp(1, hyper)
-
-        def processes(x: Tensor) -> Process:
-            """Every component at these rows: [tasks, components, rows]."""
-            places = hierarchy.places(x.double(), hyper)
-            nearby = hierarchy.nearby(places)
-            shared = hierarchy.features(nearby, hyper)[:, :, None]
-            phi = F.pad(torch.stack([self.encoder(each.to(x.dtype), scope) for each in nearby]), (0, 1), value=1.0)
-            curves = shared @ hierarchy.weights + bank[:, 0] @ phi.mT
-            changes = torch.einsum("trf,csf->tcrs", phi[0], bank[:, 1:])
-            log_sizes = (changes + log_size[:, None, None]).clamp(-8, 8)
-            each = hierarchy.around(places[:, None], hyper, curves, log_sizes, log_length.exp()[:, None, None])
-            return replace(each, bases=(*each.bases, shared[0] @ hierarchy.doubt))
-
-        y = support.y.double().mT
-        informed = Informed(processes(support.x), warp(y), support.mask[:, None])
-        joint = log_odds.log_softmax(0) + informed.evidence
-        evidence = joint.logsumexp(1) + (warp.log_slope(y[:, 0]) * support.mask).sum(1)
-        scores = joint.softmax(1)
-        return _cautious(
-            Opinion(evidence, lambda x: combine(scores, *warp.moments(*informed.at(processes(x))))), series
-        )
-
-
-def _cautious(opinion: Opinion, series: int) -> Opinion:
-    """Hyperparameters from few series fit those too well, so the spread widens, much as Student's t does."""
-
-    def at(x: Tensor) -> tuple[Tensor, Tensor]:
-        mean, variance = opinion.at(x)
-        return mean, variance * (1 + 1.6 / series if series else 1) ** 2
-
-    return Opinion(opinion.evidence, at)
+        return cautious(self.plain.opinion(support), len(self.precedents.sizes))
 
 
 def _shares(evidences: Tensor, tasks: Examples) -> Tensor:
     """The share of the past tasks that each source explains, by EM: [tasks, sources] -> [sources]."""
-    evidences = evidences.nan_to_num(-1e30, neginf=-1e30) * (TELLING_ROWS / tasks.mask.sum(1, keepdim=True)).clamp(
-        max=1
-    )
+    weights = (TELLING_ROWS / tasks.mask.sum(1, keepdim=True)).clamp(max=1)
+    evidences = evidences.nan_to_num(-1e30, neginf=-1e30) * weights
     counts = torch.zeros_like(evidences[0])
     for _ in range(50):
         # Half a task for each keeps a source in the running that only a few tasks speak for.
