@@ -168,7 +168,7 @@ def test_an_agent_keeps_to_the_actions_that_its_log_supports():
     push = rng.uniform(2.5, 3.5, 800)
     table = pd.DataFrame({"task": np.arange(800) // 8, "x0": 10.0, "x1": 10.0, "action": push, "reward": push})
     agent = Agent(trained(Reinforcement(worlds.make, logs=table)))
-    assert 3.1 < agent.act(np.full((1, 2), 10.0))[0] < 3.8
+    assert 3.1 < agent.act(np.full((1, 2), 10.0))[0] < 3.65
 
     arms = rng.integers(3, size=800)
     table = pd.DataFrame({"task": np.arange(800) // 8, "x": 0, "action": arms, "reward": -1.0 - (arms != 1)})

@@ -38,11 +38,12 @@ class Quantities:
         strays = (mean - self.executed(mean).detach()).square() + (log_std - log(spread)).square()
         return (FIRMNESS * strays - mean * slope).sum(-1)
 
-    def strangeness(self, outputs: Tensor, habit: Tensor, slope: Tensor) -> Tensor:
+    def strangeness(self, outputs: Tensor, habit: Tensor, slope: Tensor, tried: Tensor) -> Tensor:
         """The mean's squared distance from the usual action. Where the log ends, a rise outweighs the slope."""
-        usual, log_std = self.actions.split(habit)
-        distance = (self.actions.split(outputs)[0] - usual).abs()
+        mean, (usual, log_std) = self.actions.split(outputs)[0], self.actions.split(habit)
+        distance, executed = (mean - usual).abs(), self.executed(mean)
         beyond: Tensor = (distance - (2 * UNSUPPORTED) ** 0.5 * log_std.exp().clamp(min=NARROWEST_HABIT)).relu()
+        beyond = beyond + (executed - executed.clamp(*tried.to(mean))).abs()
         return (distance.square() + 3 * slope.abs() * beyond).sum(-1)
 
 
@@ -66,7 +67,7 @@ class Choices:
             temperature = FIRMNESS * (spread * most / entropy).log().clamp(min=0.01)
         return -(self.proposed(outputs) * slope).sum(-1) - temperature * actions.bonus(outputs)
 
-    def strangeness(self, outputs: Tensor, habit: Tensor, slope: Tensor) -> Tensor:
+    def strangeness(self, outputs: Tensor, habit: Tensor, slope: Tensor, tried: Tensor) -> Tensor:
         """How unusual its choices are, on average."""
         nats = torch.cat([each.amax(-1, True) - each for each in habit.split(self.actions.counts, -1)], -1)
         nats = nats.clamp(max=30)

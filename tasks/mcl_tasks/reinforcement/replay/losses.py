@@ -62,6 +62,8 @@ class Manner(NamedTuple):
 
     spread: float
     caution: float
+    tried: Tensor
+    """The least and the greatest action in any trial so far: [2, size]."""
 
 
 def worth(actor: Actor, situation: Tensor, summaries: Tensor, action: Tensor) -> Tensor:
@@ -109,6 +111,6 @@ def policy_loss(actor: Actor, rows: Rows, climbing: Climbing, noise: Tensor, man
     losses = climbing.loss(outputs, slope, manner.spread)
     if manner.caution:
         habit = actions.masked_as(critics.habit(situation), rows.outputs)
-        strangeness = manner.caution * climbing.strangeness(outputs, habit.detach(), slope)
+        strangeness = manner.caution * climbing.strangeness(outputs, habit.detach(), slope, manner.tried)
         losses = losses + strangeness - actions.log_probability(habit, rows.action)
     return losses.mean()

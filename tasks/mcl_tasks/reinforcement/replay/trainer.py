@@ -143,4 +143,6 @@ class ReplayTrainer(OnlineTrainer):
         """A log holds the policy by its share of the steps. One that comes trained is held until the critics learn."""
         of_log, own = self.store.steps(logged=True), self.store.steps(logged=False)
         held = max(of_log / (of_log + own), (1 - progress) * bool(actor.learner.scaffold.inherited))
-        return Manner(FIRST_SPREAD * (LAST_SPREAD / FIRST_SPREAD) ** progress, CAUTION * held)
+        actions = self.store.tensors["actions"][self.store.tensors["acted"]]
+        tried = torch.stack(actions.aminmax(dim=0))
+        return Manner(FIRST_SPREAD * (LAST_SPREAD / FIRST_SPREAD) ** progress, CAUTION * held, tried)
