@@ -31,17 +31,7 @@ class Opinion(NamedTuple):
     """The mean and the variance of a new value: [tasks, rows, inputs] -> twice [tasks, rows]."""
 
 
-class Sized(nn.Module):
-    """The data decide how large its buffers are, so they take the stored sizes."""
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
-        for name, buffer in self.named_buffers(recurse=False):
-            if prefix + name in state_dict:
-                setattr(self, name, buffer.new_empty(state_dict[prefix + name].shape))
-        super()._load_from_state_dict(state_dict, prefix, *rest)
-
-
-class Fitted(Sized):
+class Fitted(nn.Module):
     MOST_ITERATIONS, TOLERANCE = 50, 2e-3
     standard: Tensor
     """The hyperparameters, as distances from their priors' means."""
@@ -77,6 +67,13 @@ class Fitted(Sized):
 
         optimizer.step(loss)
         self.standard = standard.detach()
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        """The data decide how large the buffers are, so they take the stored sizes."""
+        for name, buffer in self.named_buffers(recurse=False):
+            if prefix + name in state_dict:
+                setattr(self, name, buffer.new_empty(state_dict[prefix + name].shape))
+        super()._load_from_state_dict(state_dict, prefix, *rest)
 
 
 def spread_out(points: Tensor, most: int) -> Tensor:

@@ -57,7 +57,7 @@ class MixedModel(Fitted, ABC):
 
     def fit(self, series: Examples) -> Tensor:
         """Returns each series' evidence under the curve that the others give: [series]."""
-        self.maximise(lambda hyper: self._solved(series, hyper)[1])
+        self.maximise(lambda hyper: self._evidence(series, hyper))
         return self._keep(series)
 
     def _parts(self, series: Examples, hyper: SimpleNamespace) -> tuple[Tensor, Process, Tensor, Tensor]:
@@ -75,11 +75,10 @@ class MixedModel(Fitted, ABC):
         added = (log_slopes * series.mask - each.factor.diagonal(0, -2, -1).log()).sum(1)
         return each.surprises[..., :-1], each.surprises[..., -1:], added
 
-    def _solved(self, series: Examples, hyper: SimpleNamespace) -> tuple[ByComponents, Tensor]:
-        """The curve's posterior, and the log-likelihood of all the series together, up to a constant."""
+    def _evidence(self, series: Examples, hyper: SimpleNamespace) -> Tensor:
+        """The log-likelihood of all the series together, up to a constant."""
         rows, errors, added = self._whitened(series, hyper)
-        curve = ByComponents(rows.flatten(0, 1), errors.flatten(0, 1))
-        return curve, curve.evidence + added.sum()
+        return ByComponents(rows.flatten(0, 1), errors.flatten(0, 1)).evidence + added.sum()
 
     def _keep(self, series: Examples) -> Tensor:
         """Keep the curve's posterior at the present hyperparameters. Returns what `fit` does."""
