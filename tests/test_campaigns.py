@@ -18,6 +18,7 @@ from mcl_tasks import Regressor, Table, plan
 from mcl_tasks.inputs.tables.columns import Column
 from mcl_tasks.regression.campaigns import fixed_list, regret
 from mcl_tasks.regression.gaps import stand_ins
+from mcl_tasks.regression.plots import table_plots
 from mcl_tasks.regression.suggestion import expected_gain
 
 GRID = pd.DataFrame(product("ABCDEF", "pqrs"), columns=["ligand", "solvent"])
@@ -138,3 +139,12 @@ def test_new_categories_stay_apart_and_a_gap_is_any_of_many(run):
 def test_replicates_count_however_they_are_added(run):
     rows = GRID.iloc[[0] * 4].assign(y=[20, 20, 20, 5])
     assert Regressor.from_run(run).fit(rows[:1]).partial_fit(rows).partial_fit(rows).counts_ == {"": 4}
+
+
+def test_a_plot_of_a_series_that_was_trained_on_leaves_its_own_curve_out():
+    noise = Table(reactions(12).assign(y=np.random.default_rng(0).normal(size=288)), **COLUMNS, shots=8, fold="all")
+    noise.initialise(learner := mcl.AMCLProcess(noise.spec).eval())
+    episode = noise.sample(mcl.TaskRandom(range(1), split="test"))
+    before = table_plots(noise, learner)["fits"].axes[0].lines[0].get_ydata()
+    learner.precedents.weights[:, 1 + int(episode.known.place)] *= 100
+    np.testing.assert_allclose(table_plots(noise, learner)["fits"].axes[0].lines[0].get_ydata(), before, atol=1e-4)

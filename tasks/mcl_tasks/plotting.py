@@ -74,8 +74,10 @@ def learning_curves(histories: Mapping[str, History], metric: str, baselines: It
         axes.fill_between(steps, low, mean + interval, alpha=0.2)
     history = next(iter(histories.values()))
     drawn = [name for name in baselines if all(name in row for row in history)]
-    for name, dashes in zip(drawn, cycle(["--", ":", "-."]), strict=False):
-        axes.plot(*np.array([[row["step"], row[name]] for row in history]).T, f"k{dashes}", lw=1, label=literal(name))
+    for name, style in zip(drawn, cycle(["x--", "+:", "1-.", "s--"]), strict=False):
+        axes.plot(
+            *np.array([[row["step"], row[name]] for row in history]).T, f"k{style}", ms=4, lw=1, label=literal(name)
+        )
     measured = [row[metric] for row in history if not np.isnan(row[metric])]
     if not measured:
         axes.set_title("The first run had no validation" if len(histories) > 1 else "This run had no validation")

@@ -98,7 +98,7 @@ class Data:
             if not names:
                 raise UserError(f"No {split} series in {self.sheet.path} has over {shots} rows. Lower --shots.")
             splits[split] = self.rows.series(self.encoded, names, forecast=forecast)
-            if split != "test":
+            if place_of.keys() >= set(names):  # The test series too, if the run is fitted on all.
                 splits[split] = replace(splits[split], places=torch.tensor([place_of[name] for name in names]))
         return splits
 

@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 from math import ceil
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,6 @@ from mcl_tasks.inputs.tables.columns import Column
 from mcl_tasks.plotting import literal, panels
 from mcl_tasks.regression.gp import GaussianCurves
 from mcl_tasks.regression.outputs import LEVEL, Figures, interval
-from mcl_tasks.regression.series import predict_each
 from mcl_tasks.regression.sinusoid import LIMIT, Sinusoid
 from mcl_tasks.regression.table import Table
 
@@ -113,7 +113,10 @@ def _fits(learner: Learner, episode: Given, titles: list[str], columns: list[Col
     for task, title in enumerate(titles):
         known, truth = (part.context[task, part.mask[task]] for part in (episode.known, episode.asked))
         line = along_time(columns, torch.cat([known, truth])[:, :-1])
-        band = interval(predict_each(learner, [(known, line)]), columns[-1], least)
+        # The episode's own support says which past curve, if any, is this series' and must be left out.
+        with torch.no_grad():
+            outputs = learner(episode.known.map(itemgetter([task])))(line[None])[0]
+        band = interval(outputs, columns[-1], least)
         series.append(Panel(title, known, line, band, truth))
     return draw_series(columns, series, LEVEL)
 
