@@ -108,7 +108,7 @@ class DateTexts:
         for shape, form, its_order in _DIGITS_ALONE:
             if its_order in (None, order):
                 _fill_shaped(days, self._days, shape, form)
-        days[days < np.datetime64("1001")] = np.datetime64("NaT")
+        days[days < np.datetime64("1001")] = np.datetime64("NaT", "us")
         return days[self._day_of_text] + self._times
 
 
