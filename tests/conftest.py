@@ -55,6 +55,13 @@ def unrendered_plots(request, monkeypatch):
 
 
 @pytest.fixture
+def without_gpu(monkeypatch):
+    """Other tests take a GPU if there is one. These compare with the CPU's own bits, or start several processes."""
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+
+
+@pytest.fixture
 def real():
     """Finds a real data set in MCL_DATA_DIR, or skips."""
 

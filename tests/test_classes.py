@@ -222,7 +222,7 @@ def test_a_names_direction_gives_the_backbones_own_logit(tiny_bert):
     Path("backbone/preprocessor_config.json").write_text(json.dumps(settings))
     photos, names = [*map(Image.fromarray, coloured("red", 1) + coloured("blue", 1))], ["card", "storm"]
     ids = tokenizer([*map(captions.CAPTION.format, names)], padding="max_length", max_length=64, return_tensors="pt")
-    pixels = t.AutoImageProcessor.from_pretrained("backbone")(images=photos, return_tensors="pt")
+    pixels = t.AutoImageProcessor.from_pretrained("backbone", backend="pil")(images=photos, return_tensors="pt")
     theirs = network(input_ids=ids["input_ids"], **pixels).logits_per_image.softmax(-1).detach()
     np.testing.assert_allclose(Classifier("backbone").add_classes(*names).predict_proba(photos), theirs, atol=1e-4)
 

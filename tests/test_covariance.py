@@ -80,6 +80,7 @@ def test_a_saved_classifier_keeps_the_covariance(method, freeze):
 
 
 @pytest.mark.parametrize("whiten", [False, True])
+@pytest.mark.usefixtures("without_gpu")
 def test_few_components_start_along_the_principal_directions_and_trained_ones_stay(whiten):
     tasks = Images(**TINY, freeze=True, whiten=whiten)
     learner = mcl.MCL(tasks.spec, components=4)

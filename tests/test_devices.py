@@ -107,3 +107,11 @@ def test_a_classifier_of_texts(tiny_bert):
 
 def test_a_classifier_of_vectors():
     check_classifier(Classifier("features"), torch.eye(4, device="cuda"), [0, 0, 1, 1])
+
+
+def test_a_backbone_gives_the_features_that_it_gives_on_the_cpu(photos, tiny_vit, monkeypatch):
+    paths, features = sorted(photos({"heron": 3, "wren": 3}).glob("*/*")), {}
+    for device in ("cuda", "cpu"):
+        monkeypatch.setenv("MCL_CACHE_DIR", device)
+        features[device] = Classifier(tiny_vit, device=device).transform(paths)
+    np.testing.assert_allclose(features["cuda"], features["cpu"], atol=0.02 * features["cpu"].std(0).mean())

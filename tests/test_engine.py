@@ -42,6 +42,7 @@ def test_the_same_seed_gives_the_same_result_and_leaves_the_callers_generator_al
 
 
 @pytest.mark.parametrize("keep", ["best", "last"])
+@pytest.mark.usefixtures("without_gpu")
 def test_the_chosen_weights_are_kept_and_a_moved_run_opens(keep):
     learner, history = trained(replace(SHORT, rate=0.5, optimizer="adam", schedule="constant", keep=keep), out="run")
     best = min(row["mse"] for row in history)
@@ -141,6 +142,7 @@ group = weakref.ref(torch.distributed.group.WORLD)
 """
 
 
+@pytest.mark.usefixtures("without_gpu")
 def test_two_processes_make_the_same_updates_as_one_and_end_their_group(cli):
     """One launch runs every command, since it takes longer than they do."""
     plain = f"{FAST} --steps 3 --set optimizer=sgd --set rate=0.1 --json"
@@ -195,6 +197,7 @@ def test_momentum_follows_each_optimisers_equations(name, usual, memory, momentu
         assert weights[0].item() == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.usefixtures("without_gpu")
 def test_when_a_worker_dies_the_job_ends_and_one_process_finishes_it(cli):
     Path("fragile.py").write_text(
         "import os, pathlib, gymnasium\n"

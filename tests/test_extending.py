@@ -126,6 +126,7 @@ class Doubled(mcl.AMCL):
         return self.rate * super().inputs(features)
 
 
+@pytest.mark.usefixtures("without_gpu")
 def test_a_subclass_never_comes_back_as_its_parent():
     tasks = Sinusoid()
     mcl.train(learner := Doubled(tasks.spec), tasks, SHORT, out="run")
@@ -156,6 +157,7 @@ def test_nor_does_a_parent_come_back_as_its_subclass(cli):
             load("parent", **given)
 
 
+@pytest.mark.usefixtures("without_gpu")
 def test_a_subclass_that_format_1_stored_under_its_parents_name_opens_when_it_is_given():
     tasks = Sinusoid()
     mcl.train(Doubled(tasks.spec), tasks, SHORT, out="run")

@@ -88,6 +88,7 @@ def rewrite(folder, change):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.usefixtures("without_gpu")
 def test_features_are_those_of_transformers(family, pictures):
     build, processor, settings, features = FAMILIES[family]
     torch.manual_seed(0)
@@ -95,7 +96,7 @@ def test_features_are_those_of_transformers(family, pictures):
     settings = {"image_processor_type": f"{processor}ImageProcessor", **settings}
     Path("backbone/preprocessor_config.json").write_text(json.dumps(settings))
     network = t.AutoModel.from_pretrained("backbone", **({"mask_ratio": 0.0} if family == "mae" else {}))
-    inputs = t.AutoImageProcessor.from_pretrained("backbone")(images=pictures, return_tensors="pt")
+    inputs = t.AutoImageProcessor.from_pretrained("backbone", backend="pil")(images=pictures, return_tensors="pt")
     with torch.no_grad():
         expected = features(getattr(network, "get_image_features", network)(**inputs)).numpy()
     model = Classifier("backbone", threshold=0, crop=True).fit(pictures, [0, 1, 2])
@@ -155,12 +156,13 @@ def test_bf16_is_kept_only_if_the_features_stay_the_same(monkeypatch, error, cho
     assert (first is exact, second is rough) == (True, chosen)
 
 
+@pytest.mark.usefixtures("without_gpu")
 def test_a_vision_tower_gives_its_projection_unless_its_design_notes_none(pictures):
     network = t.CLIPVisionModelWithProjection(t.CLIPVisionConfig(**VIT, projection_dim=12)).eval()
     network.save_pretrained("backbone")
     settings = {"image_processor_type": "CLIPImageProcessor", "size": {"shortest_edge": 48}} | CROP
     Path("backbone/preprocessor_config.json").write_text(json.dumps(settings))
-    inputs = t.AutoImageProcessor.from_pretrained("backbone")(images=pictures, return_tensors="pt")
+    inputs = t.AutoImageProcessor.from_pretrained("backbone", backend="pil")(images=pictures, return_tensors="pt")
     with torch.no_grad():
         projected, before = network(**inputs).image_embeds, network.vision_model(**inputs).pooler_output
     np.testing.assert_allclose(Classifier("backbone", crop=True).transform(pictures), projected, atol=1e-4)

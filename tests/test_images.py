@@ -95,6 +95,7 @@ def test_the_baselines_beside_a_head_share_its_statistics(norm):
         np.testing.assert_allclose(beside[name].values, mcl.evaluate(method(tasks.spec, norm=norm), tasks, 5).values)
 
 
+@pytest.mark.usefixtures("without_gpu")
 def test_running_statistics_are_those_without_dropout():
     tasks = Images(**TINY, shots=1)
     learner = mcl.ProtoNet(tasks.spec, dropout=0.7)
@@ -143,6 +144,7 @@ def test_scores_are_not_paired_once_a_folder_has_gained_photos(photos):
         before - scored(7)
 
 
+@pytest.mark.usefixtures("without_gpu")
 def test_whitening_evens_out_the_variation_within_classes_and_the_mean():
     tasks = Images(**TINY, freeze=True, whiten=True)
     learner = mcl.Cosine(tasks.spec)

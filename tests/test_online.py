@@ -63,6 +63,7 @@ def test_the_set_functions_three_forms_equal_its_definition(steps, width, longes
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.usefixtures("without_gpu")
 def test_training_sees_what_acting_did_and_no_later_step_or_other_task(method):
     tasks = Reinforcement(worlds.make, online=True, rollouts=3)
     learner = trained(tasks, method)
@@ -120,6 +121,7 @@ def test_sampled_rows_favour_large_advantages_and_count_every_action_once_on_ave
     torch.testing.assert_close(counted, acted[0].float(), atol=0.07, rtol=0)
 
 
+@pytest.mark.usefixtures("without_gpu")
 def test_the_gradient_from_sampled_rows_is_that_of_all_rows_on_average(monkeypatch):
     def gradient(draw):
         monkeypatch.setattr(trainer, "draw", draw)
@@ -231,6 +233,7 @@ def test_a_shorter_horizon_holds_in_every_episode():
     assert (trials.observations[:, ::7] == trials.observations[:, :1]).all()
 
 
+@pytest.mark.usefixtures("without_gpu")
 def test_a_killed_run_resumes_to_the_same_bits(monkeypatch):
     tasks, recipe, step = Reinforcement(worlds.make, online=True), replace(BRIEF, steps=4, validations=2), Trainer.step
     history = mcl.train(mcl.AMCL(tasks.spec), tasks, recipe, out="whole")

@@ -112,6 +112,7 @@ def test_an_ending_is_sought_or_shunned_as_the_rewards_say(reward, best):
     assert mcl.evaluate(trained(tasks, steps=10), tasks, 4).mean == best
 
 
+@pytest.mark.usefixtures("without_gpu")
 def test_a_stopped_run_resumes_to_the_same_bits_and_pays_for_no_step_twice():
     def run(out, **options):
         Counted.steps = 0

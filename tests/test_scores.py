@@ -148,6 +148,7 @@ def test_half_trained_weights_never_pass_as_finished(cli):
     assert "unfinished" in outcome.err
 
 
+@pytest.mark.usefixtures("without_gpu")
 def test_python_trains_what_the_command_line_trains(cli):
     brief = {"steps": 2, "validation_episodes": 2, "episodes": 2, "query_rollouts": 2, "horizon": 5}
     cli("navigate --rollouts 2 --out run", *(f"--set {name}={value}" for name, value in brief.items()))

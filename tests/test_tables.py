@@ -137,6 +137,7 @@ def test_what_would_mislead_on_another_table_is_named(caplog):
             mcl.evaluate(one, other)
 
 
+@pytest.mark.usefixtures("without_gpu")
 def test_few_series_are_cross_validated_and_then_all_fitted(caplog):
     rows = pd.read_csv(write(lines())).query("id < 's2'")
     run = plan("regress", table=rows, task="id", x="t", y="y", method="amcl-ridge", steps=1, validation_episodes=2)
