@@ -46,7 +46,7 @@ class Exact(str):
 
 def number(text: str, mark: str) -> float | None:
     """What the text spells with this decimal mark. As in a spreadsheet, 12% is 0.12, $5 is 5, and (5) and 5- are -5."""
-    if mark == "." and _PLAIN.fullmatch(text):  # Most cells need none of the steps below.
+    if (mark == "." or isinstance(text, Exact)) and _PLAIN.fullmatch(text):  # Most cells need none of the steps below.
         return float(text)
     bare = text
     if not isinstance(text, Exact):

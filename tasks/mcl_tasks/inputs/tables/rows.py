@@ -49,6 +49,8 @@ def as_text(cell: Any) -> str:
 
 def tidy(text: str) -> str:
     """Without the differences that nobody sees: kinds of spaces, ways to compose an accent, and two minus signs."""
+    if text.isascii() and text.isprintable() and " " not in text:  # Most cells have nothing to tidy.
+        return text
     plain = normalize("NFC", text).replace("\u2212", "-").replace("\u200b", "")
     plain = " ".join(plain.split())
     return Exact(plain) if isinstance(text, Exact) else plain
