@@ -139,9 +139,9 @@ def _rename(temporary: Path, target: Path) -> None:
     temporary.replace(target)
 
 
-def check_free(path: Path) -> None:
+def check_free(path: Path, remedy: str = "remove it") -> None:
     if path.exists():
-        raise UserError(f"{path} already exists. Choose another name, or remove it.")
+        raise UserError(f"{path} already exists. Choose another name, or {remedy}.")
 
 
 def check_replaceable(path: Path, mark: str, what: str) -> None:

@@ -171,7 +171,7 @@ class Tasks(Configurable, ABC):
         return identity | {"drawn": sha256(b"".join(part.round(3).tobytes() for part in drawn)).hexdigest()[:12]}
 
     def own_validation(self, recipe: Recipe) -> Score | None:
-        """What stands for validation, where scoring the learner on that split would cost too much."""
+        """The latest training tasks' score, where scoring the learner on the validation split would cost too much."""
         return None
 
     def own_test(self, learner: Learner, recipe: Recipe, episodes: int, seed: int) -> Score | None:

@@ -45,5 +45,5 @@ class ModelFile:
         header = {"format": migration.FORMAT, "kind": self.kind}
         with files.locked(path):
             if not (overwrite and path.is_file()):
-                files.check_free(path)
+                files.check_free(path, "save with overwrite=True" if path.is_file() else "remove it")
             files.write_tensors(path, weights | self.tensors | {"notes": notes}, header)

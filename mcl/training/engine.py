@@ -178,8 +178,8 @@ class Trainer:
 
     def validate(self, row: dict[str, float]) -> None:
         state, metric = self.state, self.tasks.metric
-        score = self.source.own_validation(self.recipe)
-        score = score or measure(self.learner, self.tasks, self.recipe.validation_episodes, 0, "val")
+        own = self.source.own_validation(self.recipe)
+        score = own or measure(self.learner, self.tasks, self.recipe.validation_episodes, 0, "val")
         sign = 1 if self.tasks.higher_is_better else -1
         earlier = [sign * row[metric] for row in state.history if math.isfinite(row[metric])]
         if self.recipe.keep == "last" or not earlier or sign * score.mean > max(earlier):
@@ -188,7 +188,7 @@ class Trainer:
         totals = {name: state.totals[name] for name in self.source.tally()}
         state.history.append({"step": state.step, **row, metric: score.mean, "ci95": score.ci95, **beside, **totals})
         if not math.isnan(score.mean):
-            logger.info("Step %d: validation %s", state.step, score)
+            logger.info("Step %d: %s %s", state.step, "latest training" if own else "validation", score)
         self.save()
         self.stopped = distributed.from_first(self.call_back)
 

@@ -152,7 +152,9 @@ class OnlineTrainer(Trainer):
 
     def reported(self, score: Score) -> dict[str, Any]:
         curve, accounts = score.curves["by_episode"], self.accounts()
-        lines = [f"by episode: {', '.join(f'{each.mean:.4g}' for each in curve)}", *accounts["sentences"]]
+        earned = ", ".join(f"{each.mean:.4g}" for each in curve)
+        lines = [f"each test episode is a whole trial, whose own episodes earn: {earned}"] * (len(curve) > 1)
+        lines += accounts["sentences"]
         if self.tasks.budget is not None:
             accounts["test_steps"] = int(score.curves["steps"][0].values.sum())
             lines.append(f"this test took {accounts['test_steps']:,} steps, which are no part of the budget")
