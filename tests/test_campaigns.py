@@ -59,6 +59,11 @@ def test_past_tasks_beat_the_rivals_and_validation_does_not_see_its_own(run):
     assert history[0]["mse"] > 0.75
 
 
+def test_suggestions_aim_where_the_run_did():
+    plan("regress", table=reactions(9), **COLUMNS, goal="min", fold=0, episodes=2).run("run", quiet=True)
+    assert Regressor.from_run("run").suggest(GRID) == [WORST]
+
+
 def test_a_campaign_starts_with_a_varied_batch_and_then_follows_its_results(run):
     model = Regressor.from_run(run)
     assert sorted(model.suggest(GRID, 3)) == BEST

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, TypeGuard, cast
@@ -36,21 +37,21 @@ def open_model(
     A learner's class or a `pooling` of your own must be given again.
     """
     path = Path(path)
-    if is_run := Run(path).metrics_file.exists():
+    stored = None if Run(path).metrics_file.exists() else ModelFile.read(path)
+    if stored is None:
         tasks = Run(path).config["tasks"]
         if tasks["name"] not in BY_TASKS:
             raise UserError(f"{path} is a run on {tasks['name']}. Give one on images, on a table or in an environment.")
         kind = "agent" if tasks.get("online") else BY_TASKS[tasks["name"]]
-    elif (kind := ModelFile.read(path).kind) not in BY_KIND:
+    elif (kind := stored.kind) not in BY_KIND:
         raise UserError(f"{path} holds a {kind}, which this release does not know. Upgrade mcl-toolkit.")
     cls = resolve_name(BY_KIND[kind])
     if kind == "classifier":
         code["device"] = device
     elif device not in ("auto", "cpu"):
         raise UserError(f"A {cls.__name__} answers on the CPU. Leave out --device.")
-    return cast(
-        "Classifier | Regressor | Agent | Policy", (cls.from_run if is_run else cls.load)(path, learner=learner, **code)
-    )
+    opener = partial(cls._restored, stored) if stored else cls.from_run
+    return cast("Classifier | Regressor | Agent | Policy", opener(path, learner=learner, **code))
 
 
 def adapt(

@@ -68,10 +68,11 @@ def learning_curves(histories: Mapping[str, History], metric: str, baselines: It
     figure, (axes,) = panels(1, 1, 7.5, 3.6)
     for name, history in histories.items():
         steps, mean, interval = (np.array([row[key] for row in history], float) for key in ("step", metric, "ci95"))
-        axes.plot(steps, mean, marker=".", label=literal(name))
+        (line,) = axes.plot(steps, mean, marker=".", label=literal(name))
         # On a log scale, an interval that reaches below zero would stretch the axis without end.
         low = (mean - interval).clip(min=mean / 10 if metric == "mse" else -np.inf)
-        axes.fill_between(steps, low, mean + interval, alpha=0.2)
+        # The band's edge is all that shows of a run with one validation.
+        axes.fill_between(steps, low, mean + interval, alpha=0.2, color=line.get_color(), lw=2)
     history = next(iter(histories.values()))
     drawn = [name for name in baselines if all(name in row for row in history)]
     for name, style in zip(drawn, cycle(["x--", "+:", "1-.", "s--"]), strict=False):
@@ -86,6 +87,7 @@ def learning_curves(histories: Mapping[str, History], metric: str, baselines: It
     elif max(measured) < 0:
         axes.set_yscale("symlog", linthresh=0.1)
         axes.yaxis.set_major_formatter("{x:g}")
+    axes.locator_params("x", integer=True, min_n_ticks=1)
     axes.set(xlabel="step", ylabel=f"validation {metric}")
     figure.legend(loc="outside right upper", frameon=False)
     return figure

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
 from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import torch
@@ -156,12 +156,16 @@ class Regressor(Model):
         check_level(level)
         return self._predicted(self._asked(rows, decimal, dates, sheet), level)
 
-    def suggest(self, candidates: Rows, count: int = 1, goal: Goal | None = "max", **reading: Any) -> list[int]:
+    def suggest(
+        self, candidates: Rows, count: int = 1, goal: Goal | Literal["auto"] | None = "auto", **reading: Any
+    ) -> list[int]:
         """The places of the `count` candidates to try next, the best first. Of several series, that many for each.
 
-        `goal` is "max", "min", or None for the rows that would teach the most. Rows that it knows are passed over.
-        `reading` is as for `predict`.
+        `goal` is "max", "min", or None for the rows that would teach the most. "auto" is "min" if the run aimed for
+        that, and else "max". Rows that it knows are passed over. `reading` is as for `predict`.
         """
+        if goal == "auto":
+            goal = "min" if self._layout.goal == "min" else "max"
         return self._suggested(candidates, count, goal, **reading)[2]
 
     def suggestions(self, path: Path, count: int, goal: Goal | None, **reading: Any) -> list[dict[str, Any]]:
