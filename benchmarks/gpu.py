@@ -3,14 +3,13 @@
 MCL_DATA_DIR=DATA python benchmarks/gpu.py OUT [--minutes 10] [--device cuda] [--steps N] [--tests PATH]
 
 It runs the tests, the three training commands, and then L2AE-D's Omniglot preset for as long as it is given. Called
-again, it goes on where it stopped. `--device cpu` tries the script itself, and `--steps` shortens the three commands.
+again, it goes on where it stopped. `--device cpu` tries the script itself, and `--steps` shortens all training.
 """
 
 import argparse
 import subprocess
 import sys
 import time
-from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -30,15 +29,13 @@ parser.add_argument("--minutes", type=float, default=10)
 parser.add_argument("--device", default="cuda")
 parser.add_argument("--steps", type=int)
 parser.add_argument("--tests", default="tests")
-parser.add_argument("--episodes", type=int, default=1000, help="Of the Omniglot test.")
 arguments = parser.parse_args()
 device = pick_device(arguments.device)
 
 
 def tests():
-    done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", arguments.tests], cwd=ROOT, capture_output=True, text=True
-    )
+    words = [sys.executable, "-m", "pytest", "-q", "-n", "auto", arguments.tests]
+    done = subprocess.run(words, cwd=ROOT, capture_output=True, text=True)
     print(done.stdout, file=sys.stderr)
     return done.stdout.splitlines()[-1].partition(" in ")[0]
 
@@ -52,14 +49,14 @@ def command(name):
 
 
 def omniglot():
-    """Training can stop only at a validation, so there are ten times as many as in the preset."""
-    run = plan("classify", dataset="omniglot", preset="paper", method="l2ae-d", ways=20, shots=1)
-    recipe = replace(run.recipe, validations=1000, validation_episodes=60, episodes=arguments.episodes, draws=1)
+    """Training stops at the first validation after the time is up."""
+    brief = {"steps": arguments.steps, "validation_episodes": 10, "episodes": 10} if arguments.steps else {}
+    run = plan("classify", dataset="omniglot", preset="paper", method="l2ae-d", ways=20, shots=1, **brief)
     end = time.monotonic() + 60 * arguments.minutes
     options = {"out": arguments.out / "omniglot", "resume": True, "device": str(device)}
-    history = mcl.train(run.learner, run.tasks, recipe, callbacks=[lambda _: time.monotonic() < end], **options)
+    history = mcl.train(run.learner, run.tasks, run.recipe, callbacks=[lambda _: time.monotonic() < end], **options)
     results = Run(options["out"]).results
-    return f"accuracy {written(results, 'accuracy')} after {history[-1]['step']:,} of {recipe.steps:,} steps"
+    return f"accuracy {written(results, 'accuracy')} after {history[-1]['step']:,} of {run.recipe.steps:,} steps"
 
 
 work = {"The tests": tests}
