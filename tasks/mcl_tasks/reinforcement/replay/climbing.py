@@ -13,6 +13,9 @@ from mcl_tasks.reinforcement.actions import NO_BOUND, Actions, Categorical, Gaus
 
 FIRMNESS = 1.0
 """What it costs to miss the spread, or to pass a bound. Slopes and costs are in spreads of the reward."""
+RESTRAINT = 0.2
+"""What a mean costs for its square, while the policy samples widely. Young critics see only what an action earns at
+once, and a policy that gave that its full force would, say, throw a robot on its back and learn nothing else."""
 NARROWEST_HABIT = 0.1
 UNSUPPORTED = 4.5
 """A log does not support an action whose log-probability is this far below the most usual one's."""
@@ -36,7 +39,7 @@ class Quantities:
         """The mean follows the slope at what it proposed."""
         mean, log_std = outputs.chunk(2, -1)
         strays = (mean - self.executed(mean).detach()).square() + (log_std - log(spread)).square()
-        return (FIRMNESS * strays - mean * slope).sum(-1)
+        return (FIRMNESS * strays + RESTRAINT * spread * mean.square() - mean * slope).sum(-1)
 
     def strangeness(self, outputs: Tensor, habit: Tensor, slope: Tensor, tried: Tensor) -> Tensor:
         """The mean's squared distance from the usual action. Where the log ends, a rise outweighs the slope."""
