@@ -112,6 +112,27 @@ def test_an_ending_is_sought_or_shunned_as_the_rewards_say(reward, best):
     assert mcl.evaluate(trained(tasks, steps=10), tasks, 4).mean == best
 
 
+class Vault(gymnasium.Env):
+    """It pays 1 a step once action 1 has been taken eight times running, which chance seldom does."""
+
+    observation_space, action_space = spaces.Discrete(9), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.turns = 0
+        return 0, {}
+
+    def step(self, action):
+        self.turns = min(self.turns + 1, 8) * int(action)
+        return self.turns, float(self.turns == 8), False, False, {}
+
+
+def test_a_reward_that_is_rare_at_first_is_learned_though_returns_outgrow_their_first_units():
+    tasks = Reinforcement(Vault, horizon=20, budget=12_000)
+    learner = trained(tasks, mcl.MCL, steps=40, batch=64)
+    assert mcl.evaluate(learner, tasks, 2).mean == 13
+    assert learner.scaffold.returns.spread > 10.1 * learner.scaffold.rewards.spread
+
+
 @pytest.mark.usefixtures("without_gpu")
 def test_a_stopped_run_resumes_to_the_same_bits_and_pays_for_no_step_twice():
     def run(out, **options):
