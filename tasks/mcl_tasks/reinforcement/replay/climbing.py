@@ -13,9 +13,6 @@ from mcl_tasks.reinforcement.actions import NO_BOUND, Actions, Categorical, Gaus
 
 FIRMNESS = 1.0
 """What it costs to miss the spread, or to pass a bound. Slopes and costs are in spreads of the reward."""
-RESTRAINT = 0.2
-"""What a mean costs for its square, while the policy samples widely. Young critics see only what an action earns at
-once, and a policy that gave that its full force would, say, throw a robot on its back and learn nothing else."""
 NARROWEST_HABIT = 0.1
 UNSUPPORTED = 4.5
 """A log does not support an action whose log-probability is this far below the most usual one's."""
@@ -35,11 +32,11 @@ class Quantities:
         """The action to ask a critic about."""
         return self.executed(self.actions.sample(outputs, noise))
 
-    def loss(self, outputs: Tensor, slope: Tensor, spread: float) -> Tensor:
-        """The mean follows the slope at what it proposed."""
+    def loss(self, outputs: Tensor, slope: Tensor, spread: float, restraint: float) -> Tensor:
+        """The mean follows the slope at what it proposed, and pays `restraint` for its square."""
         mean, log_std = outputs.chunk(2, -1)
         strays = (mean - self.executed(mean).detach()).square() + (log_std - log(spread)).square()
-        return (FIRMNESS * strays + RESTRAINT * spread * mean.square() - mean * slope).sum(-1)
+        return (FIRMNESS * strays + restraint * mean.square() - mean * slope).sum(-1)
 
     def strangeness(self, outputs: Tensor, habit: Tensor, slope: Tensor, tried: Tensor) -> Tensor:
         """The mean's squared distance from the usual action. Where the log ends, a rise outweighs the slope."""
@@ -61,7 +58,7 @@ class Choices:
         """The probabilities, which are the mean of the one-hot codes."""
         return torch.cat([each.softmax(-1) for each in outputs.split(self.actions.counts, -1)], -1)
 
-    def loss(self, outputs: Tensor, slope: Tensor, spread: float) -> Tensor:
+    def loss(self, outputs: Tensor, slope: Tensor, spread: float, restraint: float) -> Tensor:
         """The entropy bonus grows as a trial's entropy falls short of that share of what its masks allow."""
         actions = self.actions
         with torch.no_grad():

@@ -61,6 +61,7 @@ class Manner(NamedTuple):
     """What the policy is asked for beside the return, at one stage of training."""
 
     spread: float
+    restraint: float
     caution: float
     tried: Tensor
     """With caution, the least and the greatest action in any trial so far: [2, size]."""
@@ -107,7 +108,7 @@ def policy_loss(actor: Actor, rows: Rows, climbing: Climbing, noise: Tensor, man
     proposed = climbing.proposed(outputs, noise).detach().requires_grad_()
     (slope,) = torch.autograd.grad(worth(actor, situation, rows.summaries, proposed).mean(-1).sum(), proposed)
     slope = slope * scaffold.returns.spread / scaffold.rewards.size
-    losses = climbing.loss(outputs, slope, manner.spread)
+    losses = climbing.loss(outputs, slope, manner.spread, manner.restraint)
     if manner.caution:
         habit = actions.masked_as(critics.habit(situation), rows.outputs)
         strangeness = manner.caution * climbing.strangeness(outputs, habit.detach(), slope, manner.tried)

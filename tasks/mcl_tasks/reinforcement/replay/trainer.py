@@ -31,6 +31,9 @@ from mcl_tasks.reinforcement.units import moments
 
 FIRST_SPREAD, LAST_SPREAD = 0.8, 0.15
 """How widely the policy samples, as a share of how widely an untrained one does."""
+RESTRAINT, RESTRAINED = 0.16, 0.7
+"""What a large action costs at first, and the share of the training by which that has fallen to nothing. Young critics
+see only what an action earns at once, and a policy that gave that its full force would throw a robot on its back."""
 POLICY_EVERY = 2
 """The critics make this many updates for each of the policy's. A policy that outruns them follows their mistakes."""
 CAUTION = 0.5
@@ -155,4 +158,4 @@ class ReplayTrainer(OnlineTrainer):
         held = max(of_log / (of_log + own), (1 - progress) * bool(actor.learner.scaffold.inherited))
         spread, stored = FIRST_SPREAD * (LAST_SPREAD / FIRST_SPREAD) ** progress, self.store.tensors
         tried = torch.stack(stored["actions"][stored["acted"]].aminmax(dim=0)) if held else torch.empty(0)
-        return Manner(spread, CAUTION * held, tried)
+        return Manner(spread, RESTRAINT * max(1 - progress / RESTRAINED, 0), CAUTION * held, tried)
