@@ -23,10 +23,6 @@ class Recipe(Configurable):
     rate: Positive = 5e-3
     encoder_rate: NonNegative = 1.0
     """The encoder's learning rate, as a multiple of `rate`."""
-    head_rate: NonNegative = 1.0
-    """The same for the head of MCL and AMCL: the components and, online, the chooser."""
-    longest_side: Natural = 1024
-    """SOAP leaves a longer side of a weight as it is. Past some size, a rotation costs more time than it saves."""
     momentum: Share | None = None
     """None is 0.95 for SOAP, and 0.9 for Adam and SGD."""
     schedule: Literal["linear", "constant", "halving"] = "linear"

@@ -179,19 +179,6 @@ def test_soap_solves_a_rotated_ill_conditioned_problem_that_adam_cannot():
     assert errors["soap"] < errors["adam"] / 10
 
 
-def test_the_encoder_and_the_head_learn_at_rates_of_their_own():
-    tasks = Sinusoid()
-    before, moves = mcl.MCL(tasks.spec).state_dict(), []
-    for rates in ({}, {"encoder_rate": 0.5, "head_rate": 0.25}):
-        learner = mcl.MCL(tasks.spec)
-        recipe = replace(SHORT, steps=1, optimizer="sgd", schedule="constant", rate=1.0, keep="last", **rates)
-        mcl.train(learner, tasks, recipe, device="cpu")
-        moves.append({name: float((weight - before[name]).norm()) for name, weight in learner.state_dict().items()})
-    for name, usual in moves[0].items():
-        share = 0.5 if name.startswith("encoder.") else 0.25 if name == "bank.components" else 1
-        assert moves[1][name] == pytest.approx(share * usual, rel=0.01), name
-
-
 @pytest.mark.parametrize("momentum", [None, 0.0, 0.8])
 @pytest.mark.parametrize(("name", "usual", "memory"), [("soap", 0.95, 0.99), ("adam", 0.9, 0.999), ("sgd", 0.9, None)])
 def test_momentum_follows_each_optimisers_equations(name, usual, memory, momentum):

@@ -1,7 +1,6 @@
 """The outer optimisers."""
 
 from collections.abc import Iterable
-from itertools import groupby
 from typing import Any
 
 import torch
@@ -19,19 +18,13 @@ class Soap(torch.optim.Optimizer):
 
     MOMENTUM, MEMORY = 0.95, 0.99
     REFRESH_EVERY = 20
-    MOST_ENTRIES = 2**20
-    """A larger weight is not rotated at all."""
+    # Past these sizes a rotation costs more time than it saves, and is left out.
+    LONGEST_SIDE, MOST_ENTRIES = 1024, 2**20
 
     def __init__(
-        self,
-        groups: Iterable[dict[str, Any]],
-        lr: float,
-        weight_decay: float = 0.0,
-        momentum: float = MOMENTUM,
-        longest_side: int = Recipe.longest_side,
+        self, groups: Iterable[dict[str, Any]], lr: float, weight_decay: float = 0.0, momentum: float = MOMENTUM
     ) -> None:
         super().__init__(groups, {"lr": lr, "weight_decay": weight_decay, "momentum": momentum})
-        self.longest_side = longest_side
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
@@ -50,7 +43,7 @@ class Soap(torch.optim.Optimizer):
             state.update(step=torch.zeros(()), mean=torch.zeros_like(gradient))
             state.update(square=torch.zeros_like(gradient))
             for side, size in zip(("left", "right"), gradient.shape, strict=True):
-                if 1 < size <= self.longest_side and gradient.numel() <= self.MOST_ENTRIES:
+                if 1 < size <= self.LONGEST_SIDE and gradient.numel() <= self.MOST_ENTRIES:
                     state[side] = torch.eye(size).to(gradient)
                     state[f"{side}_covariance"] = gradient.new_zeros(size, size)
         step = int(state["step"].add_(1))
@@ -85,21 +78,15 @@ def _rotate(matrix: Tensor, left: Tensor | None, right: Tensor | None) -> Tensor
 
 def make_optimizer(learner: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
     """The recipe's optimiser. Each group's "scale" is its rate as a multiple of the recipe's."""
-    scales = {"encoder.": recipe.encoder_rate, "bank.components": recipe.head_rate, "chooser.": recipe.head_rate}
-
-    def scale_of(name: str) -> float:
-        return next((scale for start, scale in scales.items() if name.startswith(start)), 1.0)
-
     trained = {name: weight for name, weight in learner.named_parameters() if weight.requires_grad}
-    # A checkpoint knows each weight by its place in this order: the encoder's first, and then the others.
-    names = sorted(trained, key=lambda name: not name.startswith("encoder."))
     groups: list[dict[str, Any]] = [
-        {"params": [trained[name] for name in alike], "scale": scale} for scale, alike in groupby(names, scale_of)
-    ] or [{"params": [], "scale": 1.0}]
+        {"params": [w for name, w in trained.items() if name.startswith("encoder.") == inside], "scale": scale}
+        for inside, scale in ((True, recipe.encoder_rate), (False, 1.0))
+    ]
     usual = Soap.MOMENTUM if recipe.optimizer == "soap" else 0.9
     momentum = usual if recipe.momentum is None else recipe.momentum
     if recipe.optimizer == "sgd":
         return torch.optim.SGD(groups, recipe.rate, momentum, weight_decay=recipe.weight_decay, nesterov=momentum > 0)
     if recipe.optimizer == "adam":
         return torch.optim.AdamW(groups, recipe.rate, (momentum, 0.999), weight_decay=recipe.weight_decay, fused=True)
-    return Soap(groups, recipe.rate, recipe.weight_decay, momentum, recipe.longest_side)
+    return Soap(groups, recipe.rate, recipe.weight_decay, momentum)

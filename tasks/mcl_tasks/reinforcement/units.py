@@ -51,16 +51,6 @@ class Units(nn.Module):
     def restore(self, values: Tensor) -> Tensor:
         return values * self.spread + self.mean
 
-    @property
-    def size(self) -> Tensor:
-        """The spread or, of what has never varied, its value's size."""
-        return torch.where(self.gain > 0, self.spread, self.mean.abs() + 1e-30)
-
-    @torch.no_grad()
-    def widen(self, least: Tensor) -> None:
-        self.spread.copy_(self.spread.maximum(least))
-        self.gain.copy_(1 / self.spread)
-
     @torch.no_grad()
     def follow(self, values: Tensor, weight: float | Tensor, share: float) -> None:
         """Mix in a batch, which then makes up `weight` of all that was seen. What has never varied is read as zero."""

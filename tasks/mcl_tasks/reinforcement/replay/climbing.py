@@ -32,11 +32,11 @@ class Quantities:
         """The action to ask a critic about."""
         return self.executed(self.actions.sample(outputs, noise))
 
-    def loss(self, outputs: Tensor, slope: Tensor, spread: float, restraint: float) -> Tensor:
-        """The mean follows the slope at what it proposed, and pays `restraint` for its square."""
+    def loss(self, outputs: Tensor, slope: Tensor, spread: float) -> Tensor:
+        """The mean follows the slope at what it proposed."""
         mean, log_std = outputs.chunk(2, -1)
         strays = (mean - self.executed(mean).detach()).square() + (log_std - log(spread)).square()
-        return (FIRMNESS * strays + restraint * mean.square() - mean * slope).sum(-1)
+        return (FIRMNESS * strays - mean * slope).sum(-1)
 
     def strangeness(self, outputs: Tensor, habit: Tensor, slope: Tensor, tried: Tensor) -> Tensor:
         """The mean's squared distance from the usual action. Where the log ends, a rise outweighs the slope."""
@@ -58,7 +58,7 @@ class Choices:
         """The probabilities, which are the mean of the one-hot codes."""
         return torch.cat([each.softmax(-1) for each in outputs.split(self.actions.counts, -1)], -1)
 
-    def loss(self, outputs: Tensor, slope: Tensor, spread: float, restraint: float) -> Tensor:
+    def loss(self, outputs: Tensor, slope: Tensor, spread: float) -> Tensor:
         """The entropy bonus grows as a trial's entropy falls short of that share of what its masks allow."""
         actions = self.actions
         with torch.no_grad():

@@ -12,7 +12,7 @@ from mcl_tasks.reinforcement.play import Trials
 from mcl_tasks.reinforcement.replay.climbing import Climbing
 
 VALUE_WEIGHT = 5.0
-"""The critics' errors are in the units of the return, and so small beside the others that the memory learns from."""
+"""The critics' errors are in spreads of the return, and so small beside the others that the memory learns from."""
 
 
 class Rows(NamedTuple):
@@ -61,7 +61,6 @@ class Manner(NamedTuple):
     """What the policy is asked for beside the return, at one stage of training."""
 
     spread: float
-    restraint: float
     caution: float
     tried: Tensor
     """With caution, the least and the greatest action in any trial so far: [2, size]."""
@@ -101,14 +100,15 @@ def foresight_loss(actor: Actor, rows: Rows) -> Tensor:
 
 def policy_loss(actor: Actor, rows: Rows, climbing: Climbing, noise: Tensor, manner: Manner) -> Tensor:
     """With caution, the habit learns here too."""
-    scaffold, actions = actor.learner.scaffold, actor.design.actions
-    critics = scaffold.critics
+    critics, actions = actor.learner.scaffold.critics, actor.design.actions
     outputs = actions.masked_as(actor.learner.respond(rows.x, rows.summaries), rows.outputs)
     situation = critics.situation(rows.x, rows.summaries).detach()
     proposed = climbing.proposed(outputs, noise).detach().requires_grad_()
     (slope,) = torch.autograd.grad(worth(actor, situation, rows.summaries, proposed).mean(-1).sum(), proposed)
-    slope = slope * scaffold.returns.spread / scaffold.rewards.size
-    losses = climbing.loss(outputs, slope, manner.spread, manner.restraint)
+    rewards = actor.learner.scaffold.rewards
+    unit = torch.where(rewards.gain > 0, rewards.spread, rewards.mean.abs() + 1e-30)  # The reward may never vary.
+    slope = slope * actor.learner.scaffold.returns.spread / unit
+    losses = climbing.loss(outputs, slope, manner.spread)
     if manner.caution:
         habit = actions.masked_as(critics.habit(situation), rows.outputs)
         strangeness = manner.caution * climbing.strangeness(outputs, habit.detach(), slope, manner.tried)

@@ -2,25 +2,23 @@
 
 from mcl import Recipe
 
-BATCH_STEPS = 6400
-"""A batch has trials of about this many steps."""
+MINIBATCH_STEPS = 1600
+"""An update runs the memory over trials of about this many steps."""
 ROWS = 384
-"""An update learns from this many rows."""
+"""It learns from this many of their rows."""
 FIRST_SHARE, LAST_GATHERING = 0.1, 0.9
 """This share of the budget is spent before any update, and all of it by this share of the training."""
 
 
 def replay_recipe(steps: int, length: int, most_trials: int) -> Recipe:
     """For so many steps in all, in trials of at most this length."""
-    trials = min(max(BATCH_STEPS // length, 16), 128)
+    trials = min(max(MINIBATCH_STEPS // length, 4), 32)
     return Recipe(
-        steps=round(380 * (steps / 40_000) ** 0.2),
-        batch=max(4, min(trials, most_trials)),
-        minibatches=8,
-        epochs=16,
+        steps=max(round(300 * (steps / 40_000) ** 0.33), 50),
+        batch=max(4, min(4 * trials, most_trials)),
+        minibatches=4,
+        epochs=12,
         rate=3e-3,
-        head_rate=0.2,  # The head's gain is made for PPO's few updates, and would shake the policy over so many.
-        longest_side=512,
         validation_episodes=16,
         keep="last",
     )

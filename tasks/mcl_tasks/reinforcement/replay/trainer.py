@@ -20,7 +20,7 @@ from mcl.runtime import distributed
 from mcl_tasks.reinforcement.family import Family
 from mcl_tasks.reinforcement.online.acting import Actor
 from mcl_tasks.reinforcement.online.sampling import Sample, draw
-from mcl_tasks.reinforcement.online.trainer import OnlineTrainer, follow_units, trial_advantages
+from mcl_tasks.reinforcement.online.trainer import RETURNS_MEMORY, OnlineTrainer, follow_units, trial_advantages
 from mcl_tasks.reinforcement.play import Trials
 from mcl_tasks.reinforcement.replay.climbing import Climbing, climbing_for
 from mcl_tasks.reinforcement.replay.losses import Lesson, Manner, foresight_loss, policy_loss, value_loss, worth
@@ -29,21 +29,13 @@ from mcl_tasks.reinforcement.store import Store
 from mcl_tasks.reinforcement.trainer import BATCH_NUMBERS
 from mcl_tasks.reinforcement.units import moments
 
-FIRST_SPREAD, LAST_SPREAD = 0.8, 0.15
+FIRST_SPREAD, LAST_SPREAD = 0.5, 0.15
 """How widely the policy samples, as a share of how widely an untrained one does."""
-RESTRAINT, RESTRAINED = 0.16, 0.7
-"""What a large action costs at first, and the share of the training by which that has fallen to nothing. Young critics
-see only what an action earns at once, and a policy that gave that its full force would throw a robot on its back."""
-POLICY_EVERY = 2
-"""The critics make this many updates for each of the policy's. A policy that outruns them follows their mistakes."""
 CAUTION = 0.5
 """What an action costs for its strangeness to a log, in spreads of the reward."""
 SETTLING = 3
 """The units are those of this many first batches. A robot that later falls over would else shrink all that it sees
 while upright."""
-RETURN_UNIT, LARGEST_RETURN = 10.0, 5.0
-"""The critics count in this many spreads of the reward. Units that moved would undo what they have learned, so these
-widen only where returns grow to this many of them."""
 GATHERED = 0.03
 """The least share of the budget that is played at once. Playing more trials side by side takes hardly longer."""
 
@@ -102,13 +94,10 @@ class ReplayTrainer(OnlineTrainer):
                 terms["reward_loss"] = actor.learner.solver.losses(transitions.detach()).mean()
             updates.append({name: term.detach() for name, term in terms.items()})
             yield torch.stack([*terms.values()]).sum()
-        for update in range(recipe.epochs):
+        for _ in range(recipe.epochs):
             rows = lesson.at(self._drawn(trials, rng, recipe.batch), self.climbing)
-            loss = value_loss(actor, rows)
-            if update % POLICY_EVERY == 0:
-                noise = self.family.actions.noise(rng, rows.x.shape[1]).to(learner.device)
-                loss = loss + policy_loss(actor, rows, self.climbing, noise, manner)
-            yield loss
+            noise = self.family.actions.noise(rng, rows.x.shape[1]).to(learner.device)
+            yield value_loss(actor, rows) + policy_loss(actor, rows, self.climbing, noise, manner)
 
         returns = self.latest_returns(recipe.validation_episodes)
         self.latest = {"return": returns.mean().item()} if self.tasks.budget else {}
@@ -136,7 +125,6 @@ class ReplayTrainer(OnlineTrainer):
         if not scaffold.returns.spread:  # The critics start at what the mean reward adds up to.
             goes_on = 1 - moments(trials.terminated[:, 1:][trials.acted[:, :-1]].float(), share)[0]
             scaffold.returns.mean.copy_(scaffold.rewards.mean / (1 - self.discount * goes_on))
-        scaffold.returns.widen(RETURN_UNIT * scaffold.rewards.size)
         x, transitions = actor.recall(trials)
         summaries = learner.summaries(x, transitions)
         outputs = actions.masked_as(learner.respond(x, summaries), trials.outputs)
@@ -148,14 +136,13 @@ class ReplayTrainer(OnlineTrainer):
         # With no clock, a time limit is no ending. Nor is a place where a log merely stops.
         cut_off = trials.ended & ~trials.terminated & (logged[:, None].to(x.device) | (trials.step == self.horizon))
         returns = values + trial_advantages(trials, values, self.horizon, self.discount, self.smoothing, cut_off)
-        mean, variance = moments(returns[trials.acted] - scaffold.returns.mean, share)
-        scaffold.returns.widen((mean.square() + variance).sqrt() / LARGEST_RETURN)
+        scaffold.returns.follow(returns[trials.acted], 1 / min(rng.step + 1, RETURNS_MEMORY), share)
         return Lesson(trials, x, summaries, scaffold.returns(returns))
 
     def _manner(self, actor: Actor, progress: float) -> Manner:
         """A log holds the policy by its share of the steps. One that comes trained is held until the critics learn."""
         of_log, own = self.store.steps(logged=True), self.store.steps(logged=False)
         held = max(of_log / (of_log + own), (1 - progress) * bool(actor.learner.scaffold.inherited))
-        spread, stored = FIRST_SPREAD * (LAST_SPREAD / FIRST_SPREAD) ** progress, self.store.tensors
+        stored = self.store.tensors
         tried = torch.stack(stored["actions"][stored["acted"]].aminmax(dim=0)) if held else torch.empty(0)
-        return Manner(spread, RESTRAINT * max(1 - progress / RESTRAINED, 0), CAUTION * held, tried)
+        return Manner(FIRST_SPREAD * (LAST_SPREAD / FIRST_SPREAD) ** progress, CAUTION * held, tried)
