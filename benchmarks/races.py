@@ -62,7 +62,7 @@ class PeerMAML:
 
 def maml(data_dir):
     tasks = Sinusoid(activation="relu")
-    peer, ours = PeerMAML(tasks), Trainer(mcl.MAML(tasks.spec), tasks, adam(25))
+    peer, ours = PeerMAML(tasks), Trainer(mcl.MAML(tasks.spec, inner_steps=1), tasks, adam(25))
     # A turn is several steps, so that neither side always starts with a cold cache.
     turns = [lambda turn, side=side: [side.step(10 * turn + step) for step in range(10)] for side in (peer, ours)]
     times = [each / 10 for each in in_turn(turns, 30)]
