@@ -82,19 +82,20 @@ def write_inputs():
 
 def commands():
     write_inputs()
-    torch = min(process("-c", "import torch") for _ in range(3))
+    imports = []
     rows = [["Command", "Small input, s", "Over importing torch", "100 times larger, s", "Beside"]]
 
     def add(title, line, rival=None):
-        times = [mcl(line.format(size)) for size in ((1, 100) if "{" in line else (1,))]
+        """The machine's speed drifts, so the import is timed just before and just after the command."""
+        before, small, after = process("-c", "import torch"), mcl(line.format(1)), process("-c", "import torch")
+        imports.append((before + after) / 2)
+        large = f"{mcl(line.format(100)):.1f}" if "{" in line else ""
         beside = (
             f"{rival[0]}: {' and '.join(f'{process(*rival[1:3], rival[3].format(size)):.1f}' for size in (1, 100))} s"
             if rival
             else ""
         )
-        rows.append(
-            [title, f"{times[0]:.2f}", f"{times[0] / torch:.2f}", f"{times[1]:.1f}" if times[1:] else "", beside]
-        )
+        rows.append([title, f"{small:.2f}", f"{small / imports[-1]:.2f}", large, beside])
         print(*rows[-1], file=sys.stderr)
 
     add("--help", "--help")
@@ -121,7 +122,7 @@ def commands():
     add("resume a finished run", "resume regress")
     add("report", "report regress --out report.html")
     add("data", "data")
-    print(f"Importing torch takes {torch:.2f} s.\n", *as_lines(rows, "markdown"), sep="\n")
+    print(f"Importing torch takes {min(imports):.2f} to {max(imports):.2f} s.\n", *as_lines(rows, "markdown"), sep="\n")
 
 
 def seconds(call):
