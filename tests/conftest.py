@@ -56,7 +56,7 @@ def unrendered_plots(request, monkeypatch):
 
 @pytest.fixture
 def without_gpu(monkeypatch):
-    """Other tests take a GPU if there is one. These compare with the CPU's own bits, or start several processes."""
+    """Other tests take a GPU if there is one. These compare with the CPU's own tensors, or start several processes."""
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
 
