@@ -67,6 +67,9 @@ def test_scikit_learns_habits_with_any_kind_of_picture(photos, tiny_vit):
     for call, message in [
         (lambda: model.fit([*paths, "absent.png"], "xxyyz"), "absent.png"),
         (lambda: model.fit(paths, "xxxx"), "at least 2 classes"),
+        (lambda: model.fit(paths, ["x", "x", "y", ""]), "A label is empty"),
+        (lambda: model.fit(paths, [["x"], ["x"], ["y"], [" "]]), "A label is empty"),
+        (lambda: Classifier(tiny_vit).fit(paths, "xxyy").rename({"x": ""}), "A label is empty"),
         (lambda: model.partial_fit(paths, "xxyy"), "all text or all integers"),
         (lambda: model.add_folder(photos({"train/a": 1, "test/a": 1}, "split")), "Give the train folder"),
         (lambda: model.predict("a.png"), "Put it in a list"),

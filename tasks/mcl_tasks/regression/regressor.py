@@ -19,19 +19,18 @@ from mcl.learners.processes.mixture import AMCLProcess
 from mcl.storage.building import build_learner
 from mcl.storage.models import ModelFile
 from mcl.storage.runs import Run
-from mcl_tasks.inputs.tables.columns import filled_cells
 from mcl_tasks.inputs.tables.dates import DateOrder
 from mcl_tasks.inputs.tables.numbers import DecimalMark
 from mcl_tasks.inputs.tables.reading import Sheet
 from mcl_tasks.model import Model
 from mcl_tasks.regression.export import export
 from mcl_tasks.regression.gaps import filled, likeliest, predict_over, stand_ins
+from mcl_tasks.regression.known import Known
 from mcl_tasks.regression.layout import Layout
-from mcl_tasks.regression.measurements import check_named, unnamed
+from mcl_tasks.regression.measurements import unnamed
 from mcl_tasks.regression.outputs import LEVEL, Figures, check_level, interval, rounding, spec_for
 from mcl_tasks.regression.prediction import FIGURES, Asked, Prediction, piped
 from mcl_tasks.regression.series import MOST_KNOWN, grouped, predict_each, thinned
-from mcl_tasks.regression.strays import ABSURD
 from mcl_tasks.regression.suggestion import MOST_SUGGESTED, SIGNS, Goal, suggest
 
 if TYPE_CHECKING:
@@ -59,9 +58,7 @@ class Regressor(Model):
         self._design, self._layout = design, TypeAdapter(Layout).validate_python(design["table"])
         spec = spec_for(self._layout.columns, self._layout.least)
         self._learner = build_learner(design["learner"], spec, weights, **code)
-        self._rows = torch.empty(0, spec.context)
-        self._series: list[str] = []
-        self._unseen: list[str] = []
+        self._known = Known(torch.empty(0, spec.context), [], [])
         self._stand_ins = stand_ins(self._layout.columns[:-1], self._layout.ranges)
 
     @classmethod
@@ -75,16 +72,16 @@ class Regressor(Model):
     @classmethod
     def _restored(cls, stored: ModelFile, path: Path, **code: Any) -> Self:
         self = cls(stored.notes["design"], stored.weights, **code)
-        self._rows, self._series = stored.tensors["rows"], stored.notes["series"]
-        self._unseen = stored.notes.get("unseen", [""] * len(self._series))
+        series = stored.notes["series"]
+        self._known = Known(stored.tensors["rows"], series, stored.notes.get("unseen", [""] * len(series)))
         return self
 
     def _stored(self, path: Path) -> ModelFile:
-        notes = {"design": self._design, "series": self._series, "unseen": self._unseen}
-        return ModelFile(self.kind, notes, self._learner.state_dict(), {"rows": self._rows})
+        notes = {"design": self._design, "series": self._known.series, "unseen": self._known.unseen}
+        return ModelFile(self.kind, notes, self._learner.state_dict(), {"rows": self._known.rows})
 
     def _private(self) -> str | None:
-        held = ["the rows that it adapted to"] if len(self._rows) else []
+        held = ["the rows that it adapted to"] if self._known.series else []
         if isinstance(self._learner, AMCLProcess) and self._learner.mixture:
             held.append("the smoothed curves of series that it was trained on")
         return " and ".join(held) or None
@@ -102,7 +99,7 @@ class Regressor(Model):
     @property
     def counts_(self) -> dict[str, int]:
         """How many rows of each series it knows. A series without a name is ""."""
-        return dict(Counter(self._series))
+        return dict(Counter(self._known.series))
 
     def fit(
         self,
@@ -113,7 +110,7 @@ class Regressor(Model):
         sheet: str | None = None,
     ) -> Self:
         """Adapt to these rows, in place of any earlier ones."""
-        self._rows, self._series, self._unseen = self._known(rows, [], decimal, dates, sheet)
+        self._known = Known.read(self._with_target(rows, sheet), self._layout, [], decimal, dates)
         return self
 
     def partial_fit(
@@ -125,22 +122,8 @@ class Regressor(Model):
         sheet: str | None = None,
     ) -> Self:
         """Adapt to further rows as well. Each row that it has already stands for one of these that equals it."""
-        more, series, unseen = self._known(rows, list(self.counts_), decimal, dates, sheet)
-        earlier = self._series
-        if set(earlier) == {""}:
-            if len(set(series)) > 1:
-                raise UserError(
-                    f"The model's rows name no series, but these name several in '{self._layout.task_name}'. Give one."
-                )
-            earlier = series[:1] * len(earlier)
-        had, new = Counter(_identities(earlier, self._rows, self._unseen)), []
-        for index, identity in enumerate(_identities(series, more, unseen)):
-            had[identity] -= 1
-            new += [index] * (had[identity] < 0)
-        if len(new) < len(more):
-            logger.warning(f"Passed over rows that the model has already: {len(more) - len(new)}.")
-        self._unseen = self._unseen + [unseen[index] for index in new]
-        self._rows, self._series = torch.cat([self._rows, more[new]]), earlier + [series[index] for index in new]
+        more = Known.read(self._with_target(rows, sheet), self._layout, list(self.counts_), decimal, dates)
+        self._known = self._known.joined(more, self._layout)
         return self
 
     def predict(
@@ -198,24 +181,13 @@ class Regressor(Model):
             )
         if goal and self._layout.goal == "min" != goal:
             logger.warning(f"The run was tested for the lowest '{target}', but these suggestions aim for the highest.")
-        places = []
-        for known, rows in zip(model._supports(list(asked.series)), model._untried(asked), strict=True):
+        places, untried = [], model._known.untried(asked, self._layout)
+        for known, rows in zip(model._supports(list(asked.series)), untried, strict=True):
             picks = suggest(model._predict, model._without_gaps(known), model._without_gaps(asked.x[rows]), count, goal)
             places += [rows[pick] for pick in picks]
         if len(places) < count:
             logger.warning(f"Only {len(places)} of the candidates have not been tried.")
         return model, asked, places
-
-    def _untried(self, asked: Asked) -> Iterator[list[int]]:
-        """For each series, the places of the rows that it does not know, each of them once."""
-        seen, unseen = (
-            set(_identities(self._series, self._rows[:, :-1], self._unseen)),
-            self._layout.unseen(asked.sheet, asked.x),
-        )
-        for name, rows in asked.series.items():
-            identities = _identities([name] * len(rows), asked.x[rows], [unseen[at] for at in rows])
-            first_places = dict(reversed([*zip(identities, rows, strict=True)]))
-            yield sorted(place for identity, place in first_places.items() if identity not in seen)
 
     def plot(self, *predictions: Prediction) -> "Figure":
         """Each series of these predictions (the first twelve), with its known rows and its band."""
@@ -224,9 +196,9 @@ class Regressor(Model):
         asked: dict[str, list[Tensor]] = grouped(pair for each in predictions for pair in each.series.items())
         if not asked:
             raise UserError("No row could be predicted, so there is nothing to plot.")
-        layout, level, known, panels = self._layout, predictions[0].level, self._known_rows(), []
-        for name, parts in list(asked.items())[:MOST_PANELS]:
-            rows, x = self._without_gaps(known.get(name, self._rows[:0])), self._without_gaps(torch.cat(parts))
+        layout, level, names, panels = self._layout, predictions[0].level, list(asked)[:MOST_PANELS], []
+        for name, known in zip(names, self._known.of_each(names), strict=True):
+            rows, x = self._without_gaps(known), self._without_gaps(torch.cat(asked[name]))
             line = along_time(layout.columns, torch.cat([x, rows[:, :-1]]))
             title = f"{layout.task_name} {name}" if name else ""
             panels.append(Panel(title, rows, line, self._answer({name: line}, level)))
@@ -259,9 +231,8 @@ class Regressor(Model):
         check_level(options.get("level", LEVEL))
         return piped(batches, lambda rows: self.predict(rows, **options), self._layout.x)
 
-    def _known_rows(self) -> dict[str, Tensor]:
-        places = grouped((name, at) for at, name in enumerate(self._series))
-        return {name: self._rows[rows] for name, rows in places.items()}
+    def _with_target(self, rows: Rows, sheet: str | None) -> Sheet:
+        return Sheet(rows, [*self._layout.x, self._layout.y], self._layout.tasks, sheet)
 
     def _asked(
         self, rows: Rows, decimal: DecimalMark | None = None, dates: DateOrder | None = None, sheet: str | None = None
@@ -306,42 +277,16 @@ class Regressor(Model):
 
     def _supports(self, names: list[str]) -> list[Tensor]:
         """The rows that each of these series is predicted from."""
-        known = self._known_rows()
-        long = [name for name in names if len(known.get(name, ())) > MOST_KNOWN]
+        known = self._known.of_each(names)
+        long = sum(len(rows) > MOST_KNOWN for rows in known)
         if long and isinstance(self._learner, AMCLProcess):  # Its cost is cubic in them.
-            logger.warning(f"Series with over {MOST_KNOWN} known rows use that many, evenly spread: {len(long)}.")
-            known |= {name: thinned(known[name]) for name in long}
-        return [likeliest(self._predict, known.get(name, self._rows[:0]), self._stand_ins) for name in names]
+            logger.warning(f"Series with over {MOST_KNOWN} known rows use that many, evenly spread: {long}.")
+            known = [thinned(rows) if len(rows) > MOST_KNOWN else rows for rows in known]
+        return [likeliest(self._predict, rows, self._stand_ins) for rows in known]
 
     @property
     def _least(self) -> float | None:
         """One negative value among the known rows shows that the target is not always positive."""
         target = self._layout.columns[-1]
-        negative = (target.restore(self._rows[:, -1].numpy()) < -rounding(target)).any()
+        negative = (target.restore(self._known.rows[:, -1].numpy()) < -rounding(target)).any()
         return None if negative else self._layout.least
-
-    def _known(
-        self, rows: Rows, known: list[str], decimal: DecimalMark | None, dates: DateOrder | None, sheet: str | None
-    ) -> tuple[Tensor, list[str], list[str]]:
-        layout, names = self._layout, [*self._layout.x, self._layout.y]
-        given = Sheet(rows, names, layout.tasks, sheet)
-        usable = filled_cells(given, layout.y, categorical=False)
-        if not usable.any():
-            raise UserError(f"{given.path} has no row with a value in '{layout.y}'.")
-        series = np.array(layout.series_of(given, known))
-        check_named(given, layout.task, usable, known)
-        if not usable.all():
-            logger.warning(f"Left out rows with no '{layout.y}': {(~usable).sum()}.")
-        encoded, faults = layout.encode(given, layout.columns, decimal, dates)
-        if faults:
-            raise UserError(faults[min(faults)])
-        return (
-            encoded[torch.from_numpy(usable)],
-            series[usable].tolist(),
-            np.array(layout.unseen(given, encoded))[usable].tolist(),
-        )
-
-
-def _identities(series: list[str], rows: Tensor, unseen: list[str]) -> Iterator[tuple[Any, ...]]:
-    """Equal for two rows only if they are."""
-    return zip(series, map(tuple, rows.nan_to_num(ABSURD).tolist()), unseen, strict=True)

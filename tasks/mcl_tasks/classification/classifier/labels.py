@@ -1,6 +1,6 @@
 """Labels as users give them: one for each item, lists of several, or an indicator matrix."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -50,7 +50,9 @@ def separated(text: Any, separator: str) -> tuple[Any, ...]:
     return tuple(filter(None, map(str.strip, text.split(separator)))) if isinstance(text, str) else each_of(text)
 
 
-def check_labels(labels: Iterable[Any]) -> None:
+def check_labels(labels: Collection[Any]) -> None:
+    if any(isinstance(label, str) and not label.strip() for label in labels):
+        raise UserError("A label is empty. Give each class a name, and leave out the items that have no label yet.")
     kinds = {type(label): label for label in labels}
     if set(kinds) not in (set(), {str}, {int}, {bool}):
         raise UserError(
