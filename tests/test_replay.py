@@ -12,7 +12,6 @@ import torch
 from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
-from safetensors.torch import load_file
 
 import mcl
 import worlds
@@ -90,17 +89,6 @@ def test_replay_learns_a_hidden_sign_over_episodes_that_end_early(actions, metho
     score = mcl.evaluate(trained(tasks, method), tasks, 200)
     # An episode lasts 5.7 steps on average, and by the second the sign is known.
     assert score.curves["by_episode"][1].mean > 4.5
-
-
-def test_continuous_actions_are_sampled_on_the_schedule_from_the_first_trial_and_the_policy_learns_its_end():
-    run = plan("navigate", env=lambda: worlds.make("box", "box"), budget=3000, steps=40, epochs=4, batch=32, rate=0.01)
-    run.run("run")
-    rows = load_file("run/gathered.safetensors")
-    noise = (rows["actions"] - rows["outputs"].chunk(2, -1)[0])[rows["acted"]]
-    assert noise[:250].std() == pytest.approx(0.5, rel=0.15)
-    assert noise[-250:].std() == pytest.approx(0.18, rel=0.15)
-    own = run.tasks.trainer.sample(mcl.TaskRandom(range(16), split="val")).play(run.learner)
-    assert own.outputs[own.acted].chunk(2, -1)[1].exp().median() == pytest.approx(0.16, rel=0.3)
 
 
 class Ledge(gymnasium.Env):

@@ -36,9 +36,9 @@ class Gaussian:
     def split(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         return outputs[..., : self.size], outputs[..., self.size :].clamp(-5, 2)
 
-    def exploring(self, outputs: Tensor, spread: float = 1.0) -> Tensor:
-        """The same means with this spread, however sure the policy has become."""
-        return F.pad(outputs[..., : self.size], (0, self.size), value=log(spread))
+    def exploring(self, outputs: Tensor) -> Tensor:
+        """The same means with unit spread. The support needs that, however sure the policy has become."""
+        return F.pad(outputs[..., : self.size], (0, self.size))
 
     def masked_as(self, outputs: Tensor, recorded: Tensor) -> Tensor:
         return outputs
@@ -88,7 +88,7 @@ class Categorical:
         self.counts, self.starts = (each.tolist() for each in choices(space))
         self.size = self.outputs = sum(self.counts)
 
-    def exploring(self, outputs: Tensor, spread: float = 1.0) -> Tensor:
+    def exploring(self, outputs: Tensor) -> Tensor:
         return outputs
 
     def masked_as(self, outputs: Tensor, recorded: Tensor) -> Tensor:

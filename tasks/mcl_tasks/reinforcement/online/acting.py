@@ -34,13 +34,12 @@ class State(NamedTuple):
 
 
 class Actor(nn.Module):
-    def __init__(self, learner: Learner, spread: float | None = None) -> None:
-        """Given a `spread`, continuous actions are sampled with that, and not with the policy's own."""
+    def __init__(self, learner: Learner) -> None:
         super().__init__()
         design = design_of(learner)
         if not (isinstance(design, OnlineDesign) and isinstance(learner, Online)):
             raise UserError("This learner adapts once, and not online. Deploy it with mcl_tasks.Policy.")
-        self.learner, self.design, self.spread = learner, design, spread
+        self.learner, self.design = learner, design
         self.sizes = [learner.state_size, learner.scaffold.features, design.actions.size, 3]
 
     def start(self, tasks: int) -> State:
@@ -77,8 +76,6 @@ class Actor(nn.Module):
         transition = scaffold.transition(state.features, state.action, reward, features, flags)
         x = torch.cat([features, self.clock(steps, episodes, rows)], -1)
         memory, outputs = self.learner.advance(state.memory, x, transition)
-        if self.spread is not None:
-            outputs = self.design.actions.exploring(outputs, self.spread)
         outputs = masked(outputs, mask)
         counts = torch.stack([(steps + 1) * (1 - ended), episodes + ended, rows + 1], -1)
         return State(memory, features, self.design.actions.sample(outputs, noise), counts), outputs

@@ -42,7 +42,7 @@ class TrialBatch:
     episodes: int
     copies: int
 
-    def play(self, learner: Learner, spread: float | None = None) -> Trials:
+    def play(self, learner: Learner) -> Trials:
         """Training samples its actions, and a test takes the most likely ones.
 
         Trials beyond a plain environment's `copies` are played in turns.
@@ -54,7 +54,7 @@ class TrialBatch:
 
         def turn(first: int) -> Trials:
             part = slice(first, first + at_once)
-            behaviour = Actor(learner, spread).behaviour(len(seeds[part]))
+            behaviour = Actor(learner).behaviour(len(seeds[part]))
             trials = self.player.play(self.hidden_tasks[part], seeds[part], self.episodes, behaviour, noise[part])
             return trials.map(lambda tensor: tensor[None])
 

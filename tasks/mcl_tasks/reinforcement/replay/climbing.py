@@ -12,10 +12,7 @@ from torch import Tensor
 from mcl_tasks.reinforcement.actions import NO_BOUND, Actions, Categorical, Gaussian
 
 FIRMNESS = 1.0
-"""What it costs to pass a bound, or for choices to miss the spread. Slopes and costs are in spreads of the reward."""
-OWN_SPREAD_WEIGHT = 0.01
-"""Replay samples quantities with the spread that it is told. The policy learns that spread only for later use, and
-gently, since a firm pull on it disturbs the means, which share its network."""
+"""What it costs to miss the spread, or to pass a bound. Slopes and costs are in spreads of the reward."""
 NARROWEST_HABIT = 0.1
 UNSUPPORTED = 4.5
 """A log does not support an action whose log-probability is this far below the most usual one's."""
@@ -38,8 +35,8 @@ class Quantities:
     def loss(self, outputs: Tensor, slope: Tensor, spread: float) -> Tensor:
         """The mean follows the slope at what it proposed."""
         mean, log_std = outputs.chunk(2, -1)
-        strays, misses = (mean - self.executed(mean).detach()).square(), (log_std - log(spread)).square()
-        return (FIRMNESS * strays + OWN_SPREAD_WEIGHT * misses - mean * slope).sum(-1)
+        strays = (mean - self.executed(mean).detach()).square() + (log_std - log(spread)).square()
+        return (FIRMNESS * strays - mean * slope).sum(-1)
 
     def strangeness(self, outputs: Tensor, habit: Tensor, slope: Tensor, tried: Tensor) -> Tensor:
         """The mean's squared distance from the usual action. Where the log ends, a rise outweighs the slope."""

@@ -103,7 +103,7 @@ def policy_loss(actor: Actor, rows: Rows, climbing: Climbing, noise: Tensor, man
     critics, actions = actor.learner.scaffold.critics, actor.design.actions
     outputs = actions.masked_as(actor.learner.respond(rows.x, rows.summaries), rows.outputs)
     situation = critics.situation(rows.x, rows.summaries).detach()
-    proposed = climbing.proposed(actions.exploring(outputs, manner.spread), noise).detach().requires_grad_()
+    proposed = climbing.proposed(outputs, noise).detach().requires_grad_()
     (slope,) = torch.autograd.grad(worth(actor, situation, rows.summaries, proposed).mean(-1).sum(), proposed)
     rewards = actor.learner.scaffold.rewards
     unit = torch.where(rewards.gain > 0, rewards.spread, rewards.mean.abs() + 1e-30)  # The reward may never vary.

@@ -24,11 +24,13 @@ from mcl_tasks.reinforcement.online.trainer import RETURNS_MEMORY, OnlineTrainer
 from mcl_tasks.reinforcement.play import Trials
 from mcl_tasks.reinforcement.replay.climbing import Climbing, climbing_for
 from mcl_tasks.reinforcement.replay.losses import Lesson, Manner, foresight_loss, policy_loss, value_loss, worth
-from mcl_tasks.reinforcement.replay.recipe import ROWS, replay_recipe, share_due, spread_at
+from mcl_tasks.reinforcement.replay.recipe import ROWS, replay_recipe, share_due
 from mcl_tasks.reinforcement.store import Store
 from mcl_tasks.reinforcement.trainer import BATCH_NUMBERS
 from mcl_tasks.reinforcement.units import moments
 
+FIRST_SPREAD, LAST_SPREAD = 0.5, 0.15
+"""How widely the policy samples, as a share of how widely an untrained one does."""
 CAUTION = 0.5
 """What an action costs for its strangeness to a log, in spreads of the reward."""
 SETTLING = 3
@@ -72,14 +74,13 @@ class ReplayTrainer(OnlineTrainer):
         actor, share = Actor(learner), len(rng) / recipe.batch
         if not actor.design.replay:
             raise UserError("This learner was built for PPO, and has no critics. Build one from these tasks' spec.")
-        progress = rng.step / recipe.steps
-        self._gather(learner, rng.step, recipe, spread_at(progress))
+        self._gather(learner, rng.step, recipe)
         places = self.store.at_shares(rng.uniform())
         trials = self.store.take(places).map(lambda tensor: tensor.to(learner.device))
         minibatches = self.minibatches(recipe)
         follow_units(actor.learner.scaffold, trials, minibatches, rng.step, share, settled=rng.step >= SETTLING)
-        manner = self._manner(actor, progress)
-        lesson = self._lesson(actor, trials, self.store.tensors["logged"][places], rng, share, manner.spread)
+        lesson = self._lesson(actor, trials, self.store.tensors["logged"][places], rng, share)
+        manner = self._manner(actor, rng.step / recipe.steps)
 
         # The memory learns from each trial once. The networks that read it are far cheaper, and learn more often.
         updates = []
@@ -107,7 +108,7 @@ class ReplayTrainer(OnlineTrainer):
         return draw(torch.zeros_like(trials.rewards), trials.acted, min(ceil(ROWS / among), self.length), rng)
 
     @torch.no_grad()
-    def _gather(self, learner: Learner, step: int, recipe: Recipe, spread: float) -> None:
+    def _gather(self, learner: Learner, step: int, recipe: Recipe) -> None:
         """Play until the steps that are due have been taken. No trial starts that the budget might not finish."""
         due, first = self.allowed * share_due(step / max(recipe.steps - 1, 1)), recipe.batch
         while (spent := self.store.steps(logged=False)) < due and self.allowed - spent >= self.length:
@@ -115,13 +116,11 @@ class ReplayTrainer(OnlineTrainer):
             count = min(ceil(max(due - spent, GATHERED * self.allowed) / usual), (self.allowed - spent) // self.length)
             # The batch's own random numbers have the places before `first`.
             rng = TaskRandom(range(first, first + count), split="train", seed=recipe.seed, step=step)
-            self.keep([distributed.from_first(lambda: self.sample(rng).play(learner, spread))])  # noqa: B023
+            self.keep([distributed.from_first(lambda: self.sample(rng).play(learner))])  # noqa: B023
             first += count
 
     @torch.no_grad()
-    def _lesson(
-        self, actor: Actor, trials: Trials, logged: Tensor, rng: TaskRandom, share: float, spread: float
-    ) -> Lesson:
+    def _lesson(self, actor: Actor, trials: Trials, logged: Tensor, rng: TaskRandom, share: float) -> Lesson:
         learner, actions, scaffold = actor.learner, self.family.actions, actor.learner.scaffold
         if not scaffold.returns.spread:  # The critics start at what the mean reward adds up to.
             goes_on = 1 - moments(trials.terminated[:, 1:][trials.acted[:, :-1]].float(), share)[0]
@@ -130,7 +129,7 @@ class ReplayTrainer(OnlineTrainer):
         summaries = learner.summaries(x, transitions)
         outputs = actions.masked_as(learner.respond(x, summaries), trials.outputs)
         noise = actions.noise(rng, self.rollouts * (self.horizon + 1))[:, : x.shape[1]].to(x.device)
-        action = self.climbing.proposed(actions.exploring(outputs, spread), noise)
+        action = self.climbing.proposed(outputs, noise)
         worths = worth(actor, scaffold.critics.situation(x, summaries), summaries, action)
         values = scaffold.returns.restore(worths.amin(-1))
 
@@ -146,4 +145,4 @@ class ReplayTrainer(OnlineTrainer):
         held = max(of_log / (of_log + own), (1 - progress) * bool(actor.learner.scaffold.inherited))
         stored = self.store.tensors
         tried = torch.stack(stored["actions"][stored["acted"]].aminmax(dim=0)) if held else torch.empty(0)
-        return Manner(spread_at(progress), CAUTION * held, tried)
+        return Manner(FIRST_SPREAD * (LAST_SPREAD / FIRST_SPREAD) ** progress, CAUTION * held, tried)
